@@ -1,0 +1,20 @@
+"""Imaging competition solutions, told in notebooks. The helpers import their libraries when first used."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from medai_nb.data.images import read_image
+    from medai_nb.data.series import read_series
+    from medai_nb.recipes import load
+
+__version__ = "0.1.0"
+__all__ = ["load", "read_image", "read_series"]
+
+_HOMES = {"load": "recipes", "read_image": "data.images", "read_series": "data.series"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

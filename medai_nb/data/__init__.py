@@ -1,0 +1,1 @@
+"""From files to arrays and tables: readers, layouts, folds and the cache."""
