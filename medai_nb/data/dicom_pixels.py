@@ -1,0 +1,181 @@
+"""DICOM pixels: stored values, physical values and the picture that a viewer shows."""
+
+from typing import BinaryIO
+
+import imagecodecs
+import numpy as np
+import pydicom
+from pydicom import Dataset, uid
+from pydicom.encaps import get_frame
+from pydicom.pixels import apply_color_lut, apply_modality_lut, apply_voi, convert_color_space, pixel_array
+
+from medai_nb.data.dicom import Header, decimals, reporting_damage, short, text
+from medai_nb.data.inputs import check_pixel_count
+from medai_nb.errors import DataError
+
+_PLAIN = frozenset({uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian})
+_JPEG = frozenset(uid.JPEGTransferSyntaxes)
+_JPEG_LS = frozenset(uid.JPEGLSTransferSyntaxes)
+_JPEG_2000 = frozenset(uid.JPEG2000TransferSyntaxes)
+_COMPRESSED = _JPEG | _JPEG_LS | _JPEG_2000
+_LEFT_TO_PYDICOM = _PLAIN | {uid.ExplicitVRBigEndian, uid.DeflatedExplicitVRLittleEndian, uid.RLELossless}
+_END_OF_IMAGE = b"\xff\xd9"  # the same marker in all three JPEG families
+
+
+def stored_values(header: Header, frame: int = 0) -> np.ndarray:
+    """One frame as stored: rows x columns, or rows x columns x 3 in RGB."""
+    check_pixel_count(header.path, header.shape[1], header.shape[0])
+    if not 0 <= frame < header.frames:
+        raise DataError(f"{header.path} has {header.frames} frame(s), counted from 0, so no frame {frame}.")
+    with reporting_damage(header.path):
+        if header.syntax in _COMPRESSED:
+            return _read_compressed(header, frame)
+        if header.syntax in _PLAIN and not is_colour(header) and short(header.dataset, "BitsAllocated") in (8, 16):
+            return _read_plain(header, frame)
+        if header.syntax in _LEFT_TO_PYDICOM:
+            dataset = pydicom.dcmread(header.path, force=True)
+            dataset.file_meta.TransferSyntaxUID = uid.UID(header.syntax)
+            return pixel_array(dataset, index=frame)
+    raise DataError(f"{header.path} is compressed as {uid.UID(header.syntax).name}, which is not supported.")
+
+
+def is_colour(header: Header) -> bool:
+    return (short(header.dataset, "SamplesPerPixel") or 1) > 1
+
+
+def _read_plain(header: Header, frame: int) -> np.ndarray:
+    pixels = np.empty(header.shape, "<u2" if short(header.dataset, "BitsAllocated") == 16 else "u1")
+    with open(header.path, "rb", buffering=0) as file:
+        file.seek(header.pixel_offset + frame * pixels.nbytes)
+        is_whole = file.readinto(pixels.data) == pixels.nbytes
+        is_whole &= file.seek(0, 2) >= header.pixel_offset + header.pixel_length
+    if not is_whole or header.pixel_length < header.frames * pixels.nbytes:
+        raise DataError(f"{header.path} is cut off: it holds fewer pixels than its header promises.")
+    return _keep_stored_bits(pixels, header.dataset)
+
+
+def _read_compressed(header: Header, frame: int) -> np.ndarray:
+    with open(header.path, "rb") as file:
+        stream = _codestream(file, header, frame)
+    if header.syntax in _JPEG:
+        pixels = _decode_jpeg(stream, header)
+    elif header.syntax in _JPEG_LS:
+        pixels = imagecodecs.jpegls_decode(stream)
+    else:
+        pixels = imagecodecs.jpeg2k_decode(stream)  # undoes YBR_ICT and YBR_RCT itself
+    if pixels.shape == (3, *header.shape):
+        pixels = np.moveaxis(pixels, 0, -1)
+    if pixels.shape != header.shape + (3,) * is_colour(header):
+        raise DataError(f"{header.path} is damaged: its pixels do not have the size that its header states.")
+    if not is_colour(header):
+        return _keep_stored_bits(pixels, header.dataset)
+    if text(header.dataset, "PhotometricInterpretation").startswith("YBR_FULL"):
+        return convert_color_space(pixels, "YBR_FULL", "RGB")
+    return pixels
+
+
+def _codestream(file: BinaryIO, header: Header, frame: int) -> bytes:
+    file.seek(header.pixel_offset)
+    stream = get_frame(file, frame, number_of_frames=header.frames)
+    if _END_OF_IMAGE not in stream.rstrip(b"\0")[-16:]:  # the codecs would fill in the rest without a word
+        raise DataError(f"{header.path} is cut off: its compressed pixels end early.")
+    return stream
+
+
+def _decode_jpeg(stream: bytes, header: Header) -> np.ndarray:
+    # With equal colour spaces libjpeg converts nothing, so the header alone decides whether to convert.
+    space = "RGB" if is_colour(header) else None
+    try:
+        return imagecodecs.jpeg8_decode(stream, colorspace=space, outcolorspace=space)
+    except imagecodecs.Jpeg8Error:
+        return imagecodecs.jpegsof3_decode(stream)  # slower, but accepts the odd lossless tables of old scanners
+
+
+def _keep_stored_bits(pixels: np.ndarray, dataset: Dataset) -> np.ndarray:
+    """Give pixels the header's sign, whatever the codec says, and clear the bits above BitsStored."""
+    kind = "i" if short(dataset, "PixelRepresentation") else "u"
+    pixels = pixels.view(f"{kind}{pixels.itemsize}")
+    spare_bits = 8 * pixels.itemsize - (short(dataset, "BitsStored") or 8 * pixels.itemsize)
+    if spare_bits > 0 and kind == "u":
+        pixels &= np.iinfo(pixels.dtype).max >> spare_bits
+    elif spare_bits > 0:
+        pixels <<= spare_bits
+        pixels >>= spare_bits
+    return pixels
+
+
+def physical_values(header: Header, frame: int, stored: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+    """Stored values through the frame's own modality table or rescale, as float32: for CT, Hounsfield units."""
+    out = np.empty(stored.shape, np.float32) if out is None else out
+    with reporting_damage(header.path):
+        source = header.group(frame, "PixelValueTransformationSequence")
+        if _has_items(source, "ModalityLUTSequence"):
+            out[...] = apply_modality_lut(stored.astype(np.int64), source)
+            return out
+        slope, intercept = decimals(source, "RescaleSlope"), decimals(source, "RescaleIntercept")
+    out[...] = stored
+    if slope and slope[0] not in (0, 1):  # some exporters write 0 for "none"
+        out *= slope[0]
+    if intercept and intercept[0]:
+        out += intercept[0]
+    return out
+
+
+def _has_items(dataset: Dataset, sequence: str) -> bool:
+    return sequence in dataset and len(dataset[sequence].value) > 0
+
+
+def padding_mask(header: Header, stored: np.ndarray) -> np.ndarray | None:
+    padding = header.padding()
+    return None if padding is None else (stored >= padding[0]) & (stored <= padding[1])
+
+
+def displayed(header: Header) -> np.ndarray:
+    """The middle frame as uint8, grey or RGB: modality transform, then window, then inversion."""
+    frame = (header.frames - 1) // 2
+    stored = stored_values(header, frame)
+    dataset = header.dataset
+    photometric = text(dataset, "PhotometricInterpretation")
+    with reporting_damage(header.path):
+        if photometric == "PALETTE COLOR":
+            colours = apply_color_lut(stored, dataset)[..., :3]
+            return (colours >> 8 if colours.max() > 255 else colours).astype(np.uint8)
+        if is_colour(header):
+            return (stored >> max(0, (short(dataset, "BitsStored") or 8) - 8)).astype(np.uint8)
+        brightness = _brightness(header, frame, stored)
+    if photometric == "MONOCHROME1" or text(dataset, "PresentationLUTShape") == "INVERSE":
+        brightness = 1 - brightness
+    return (brightness * 255 + 0.5).astype(np.uint8)
+
+
+def _brightness(header: Header, frame: int, stored: np.ndarray) -> np.ndarray:
+    """From 0 to 1: by the first VOI table, else the first window, else the range of the image."""
+    values = np.nan_to_num(physical_values(header, frame, stored), copy=False)
+    source = header.group(frame, "FrameVOILUTSequence")
+    if _has_items(source, "VOILUTSequence"):
+        looked_up = apply_voi(np.rint(values).astype(np.int64), source)
+        bits = source.VOILUTSequence[0].LUTDescriptor[2]
+        return _ramp(looked_up.astype(np.float32), 0, 2**bits - 1)
+    centres, widths = decimals(source, "WindowCenter"), decimals(source, "WindowWidth")
+    if centres and widths and widths[0] > 0:
+        return _window(values, centres[0], widths[0], text(source, "VOILUTFunction"))
+    if stored.dtype == np.uint8 and np.array_equal(values, stored):
+        return values / 255  # already made for a screen
+    padding = padding_mask(header, stored)
+    inside = values if padding is None or padding.all() else values[~padding]
+    return _ramp(values, float(inside.min()), float(inside.max()))
+
+
+def _window(values: np.ndarray, centre: float, width: float, function: str) -> np.ndarray:
+    """The three window functions of DICOM PS3.3 C.11.2."""
+    if function == "SIGMOID":
+        return 0.5 + 0.5 * np.tanh(2 * (values - centre) / width)
+    if function == "LINEAR_EXACT" or width < 1:
+        return _ramp(values, centre - width / 2, centre + width / 2)
+    return _ramp(values, centre - width / 2, centre + width / 2 - 1)
+
+
+def _ramp(values: np.ndarray, low: float, high: float) -> np.ndarray:
+    if high <= low:
+        return (values > low).astype(np.float32)
+    return np.clip((values - low) / (high - low), 0, 1)

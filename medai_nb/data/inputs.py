@@ -1,0 +1,85 @@
+"""Input files: find them in the order that a person expects, open them, and refuse oversized ones."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from medai_nb.errors import DataError
+
+PathLike = str | os.PathLike[str]
+
+DICOM_SUFFIXES = frozenset({".dcm", ".dicom", ".ima"})
+# HEIC cannot be read, but is listed so that its owner gets a message rather than a smaller data set.
+PICTURE_SUFFIXES = frozenset(
+    {".jpg", ".jpeg", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".webp", ".gif", ".avif", ".jp2", ".heic", ".heif"}
+)
+IMAGE_SUFFIXES = DICOM_SUFFIXES | PICTURE_SUFFIXES
+_LITTER = frozenset({"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "dicomdir"})
+_DIGITS = re.compile(r"(\d+)")
+
+
+def is_litter(name: str) -> bool:
+    """Whether a file or folder is hidden, or was left by an operating system or an office program."""
+    return name.startswith((".", "~$")) or name.lower() in _LITTER
+
+
+def natural_key(name: str) -> tuple[list[str | int], str]:
+    """A sort key that puts 2 before 10 and ignores case."""
+    pieces = _DIGITS.split(name.casefold())
+    return [int(piece) if place % 2 else piece for place, piece in enumerate(pieces)], name
+
+
+def list_entries(folder: PathLike) -> list[os.DirEntry[str]]:
+    """The files and folders directly inside `folder`."""
+    try:
+        with os.scandir(folder) as entries:
+            kept = [entry for entry in entries if not is_litter(entry.name)]
+    except FileNotFoundError:
+        raise DataError(f"{folder}: there is no such folder.") from None
+    except NotADirectoryError:
+        raise DataError(f"{folder} is a file, but a folder is needed.") from None
+    except OSError as error:
+        raise DataError(f"{folder} cannot be opened: {error.strerror}.") from error
+    return sorted(kept, key=lambda entry: natural_key(entry.name))
+
+
+def walk_files(folder: PathLike, _ancestors: frozenset[str] = frozenset()) -> Iterator[Path]:
+    """Every file below `folder`. Links are followed, except back into a folder that is being walked."""
+    real = os.path.realpath(folder)
+    if real in _ancestors:
+        return
+    for entry in list_entries(folder):
+        if entry.is_dir():
+            yield from walk_files(entry.path, _ancestors | {real})
+        elif entry.is_file() or entry.is_symlink():  # a broken link is kept, so that reading it reports it
+            yield Path(entry.path)
+
+
+def read_bytes(path: PathLike, count: int = -1) -> bytes:
+    """The first `count` bytes of a file, or all of them."""
+    try:
+        with open(path, "rb") as file:
+            return file.read(count)
+    except OSError as error:
+        raise unopenable(path, error) from error
+
+
+def unopenable(path: PathLike, error: OSError) -> DataError:
+    if isinstance(error, FileNotFoundError):
+        return DataError(f"{path}: there is no such file.")
+    if os.path.isdir(path):
+        return DataError(f"{path} is a folder, but a file is needed.")
+    return DataError(f"{path} cannot be opened: {error.strerror}.")
+
+
+MAX_PIXELS = 80_000_000
+
+
+def check_pixel_count(path: PathLike, width: int, height: int) -> None:
+    """Refuse an image by its header, before memory is spent on it."""
+    if width * height > MAX_PIXELS:
+        raise DataError(
+            f"{path} has {width} x {height} pixels, over the limit of {MAX_PIXELS // 10**6} megapixels. "
+            "Shrink it or cut it into tiles."
+        )
