@@ -1,13 +1,13 @@
 """DICOM headers. pydicom parses them; this module knows where each frame's facts are kept."""
 
-import os
+import io
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
+from typing import BinaryIO
 
-from pydicom import Dataset, uid
+from pydicom import Dataset, FileDataset, uid
 from pydicom.dataelem import RawDataElement
 from pydicom.filereader import read_partial
 from pydicom.multival import MultiValue
@@ -20,6 +20,19 @@ SIGNATURE_BYTES = 132
 _PIXEL_TAGS = frozenset({0x7FE00008, 0x7FE00009, 0x7FE00010})
 _FIRST_GROUPS = (b"\x02\x00", b"\x08\x00")
 _FIRST_VRS = (b"UL", b"OB", b"UI", b"CS", b"DA", b"TM", b"SH", b"SQ", b"UN")
+_USUAL_HEADER_BYTES = 1 << 15
+
+# Only these elements are kept from a header. Skipping the rest saves a good part of the time to read a series.
+_KEYWORDS = """
+    TransferSyntaxUID MediaStorageSOPClassUID SOPClassUID SOPInstanceUID SeriesInstanceUID SeriesNumber
+    InstanceNumber PatientID BurnedInAnnotation ImagePositionPatient ImageOrientationPatient PixelSpacing
+    Rows Columns NumberOfFrames SamplesPerPixel PhotometricInterpretation BitsAllocated BitsStored
+    PixelRepresentation PixelPaddingValue PixelPaddingRangeLimit RescaleSlope RescaleIntercept ModalityLUTSequence
+    WindowCenter WindowWidth VOILUTFunction VOILUTSequence PresentationLUTShape
+    SharedFunctionalGroupsSequence PerFrameFunctionalGroupsSequence
+"""
+_TAGS = {keyword: Tag(keyword) for keyword in _KEYWORDS.split()}
+_KEPT_TAGS = [int(tag) for tag in _TAGS.values()]  # plain numbers compare faster than pydicom's tags
 
 
 def has_dicom_signature(start: bytes) -> bool:
@@ -57,9 +70,8 @@ def reporting_damage(path: Path) -> Iterator[None]:
         raise DataError(f"{path} is a damaged or cut-off DICOM file ({type(error).__name__}).") from None
 
 
-@cache
-def _tag(keyword: str) -> BaseTag:
-    return Tag(keyword)
+def has(dataset: Dataset, keyword: str) -> bool:
+    return dataset.get_item(_TAGS[keyword]) is not None
 
 
 # The three functions below take values from the raw elements. pydicom's validated conversion costs more than
@@ -68,7 +80,7 @@ def _tag(keyword: str) -> BaseTag:
 
 def text(dataset: Dataset, keyword: str) -> str:
     """A text element, with backslashes between its values; empty if absent."""
-    element = dataset.get_item(_tag(keyword))
+    element = dataset.get_item(_TAGS[keyword])
     value = None if element is None else element.value
     if isinstance(value, bytes):
         return value.decode("latin-1").strip("\0 ")
@@ -84,17 +96,17 @@ def decimals(dataset: Dataset, keyword: str) -> tuple[float, ...]:
 
 def short(dataset: Dataset, keyword: str) -> int | None:
     """The bits of a 16-bit element, as an unsigned number."""
-    element = dataset.get_item(_tag(keyword))
+    element = dataset.get_item(_TAGS[keyword])
     if element is None or element.value in (None, b""):
         return None
     if isinstance(element, RawDataElement) and element.value:
         return int.from_bytes(element.value[:2], "little" if element.is_little_endian else "big")
-    return int(element.value) & 0xFFFF  # type: ignore[arg-type]
+    return int(element.value) & 0xFFFF
 
 
 @dataclass(frozen=True, eq=False)
 class Header:
-    """All of a DICOM file that comes before its pixels."""
+    """What this package needs to know of a DICOM file, short of its pixels."""
 
     path: Path
     dataset: Dataset
@@ -132,33 +144,40 @@ class NotAnImage(DataError):
 def read_header(path: PathLike) -> Header:
     """Read an image's header, and none of its pixels."""
     path = path if isinstance(path, Path) else Path(path)
+    start = read_bytes(path, _USUAL_HEADER_BYTES)
+    if not has_dicom_signature(start):
+        raise DataError(f"{path} is {'not a DICOM file' if start else 'empty'}.")
+    with suppress(Exception):  # parsing from memory is faster; a longer or damaged header gets a second reading
+        return _parse_header(path, io.BytesIO(start))
+    with reporting_damage(path), open(path, "rb") as file:
+        return _parse_header(path, file)
+
+
+def _parse_header(path: Path, file: BinaryIO) -> Header:
     pixel_element: list[tuple[str | None, int]] = []
 
     def at_pixels(tag: BaseTag, vr: str | None, length: int) -> bool:
-        if tag in _PIXEL_TAGS:
+        if int(tag) in _PIXEL_TAGS:
             pixel_element.append((vr, length))
             return True
         return False
 
-    with reporting_damage(path), open(path, "rb") as file:
-        if not has_dicom_signature(file.read(SIGNATURE_BYTES)):
-            raise DataError(f"{path} is {'not a DICOM file' if os.path.getsize(path) else 'empty'}.")
-        file.seek(0)
-        dataset = read_partial(file, at_pixels, force=True)
-        rows, columns = short(dataset, "Rows"), short(dataset, "Columns")
-        if not (pixel_element and rows and columns):
-            raise _without_pixels(path, dataset)
-        vr, length = pixel_element[-1]
-        return Header(
-            path=path,
-            dataset=dataset,
-            syntax=text(dataset.file_meta, "TransferSyntaxUID") or _syntax_as_parsed(dataset),
-            shape=(rows, columns),
-            frames=max(1, int(max(decimals(dataset, "NumberOfFrames"), default=1))),
-            pixel_offset=file.tell() + (12 if vr else 8),  # pydicom stops before the element's tag and length
-            pixel_length=length,
-            is_enhanced=any(_tag(f"{kind}FunctionalGroupsSequence") in dataset for kind in ("Shared", "PerFrame")),
-        )
+    dataset = read_partial(file, at_pixels, force=True, specific_tags=_KEPT_TAGS)
+    rows, columns = short(dataset, "Rows"), short(dataset, "Columns")
+    if not (pixel_element and rows and columns):
+        raise _without_pixels(path, dataset)
+    vr, length = pixel_element[-1]
+    dataset.buffer = None  # or each header of a series would keep its file's bytes alive
+    return Header(
+        path=path,
+        dataset=dataset,
+        syntax=text(dataset.file_meta, "TransferSyntaxUID") or _syntax_as_parsed(dataset),
+        shape=(rows, columns),
+        frames=max(1, int(max(decimals(dataset, "NumberOfFrames"), default=1))),
+        pixel_offset=file.tell() + (12 if vr else 8),  # pydicom stops before the element's tag and length
+        pixel_length=length,
+        is_enhanced=any(has(dataset, f"{kind}FunctionalGroupsSequence") for kind in ("Shared", "PerFrame")),
+    )
 
 
 def _syntax_as_parsed(dataset: Dataset) -> str:
@@ -168,10 +187,11 @@ def _syntax_as_parsed(dataset: Dataset) -> str:
     return uid.ExplicitVRLittleEndian if is_little_endian else uid.ExplicitVRBigEndian
 
 
-def _without_pixels(path: Path, dataset: Dataset) -> DataError:
-    sop_class = text(dataset, "SOPClassUID") or text(dataset.file_meta, "MediaStorageSOPClassUID")
-    kind = uid.UID(sop_class).name
-    is_whole = len(dataset) > 0 and sop_class and "Image Storage" not in kind and _tag("Rows") not in dataset
-    if is_whole:
-        return NotAnImage(f"{path} is a DICOM file without an image ({kind}).")
+def _without_pixels(path: Path, dataset: FileDataset) -> DataError:
+    if text(dataset.file_meta, "MediaStorageSOPClassUID") == uid.MediaStorageDirectoryStorage:
+        return NotAnImage(f"{path} is a DICOM directory, without an image.")
+    if has(dataset, "SOPInstanceUID") and not has(dataset, "Rows"):  # the class comes earlier, so it is not cut off
+        kind = uid.UID(text(dataset, "SOPClassUID")).name
+        if kind and "Image Storage" not in kind:
+            return NotAnImage(f"{path} is a DICOM file without an image ({kind}).")
     return DataError(f"{path} has no pixel data: the file is cut off, or holds only a header.")

@@ -1,7 +1,5 @@
 """DICOM pixels: stored values, physical values and the picture that a viewer shows."""
 
-from typing import BinaryIO
-
 import imagecodecs
 import numpy as np
 import pydicom
@@ -9,7 +7,7 @@ from pydicom import Dataset, uid
 from pydicom.encaps import get_frame
 from pydicom.pixels import apply_color_lut, apply_modality_lut, apply_voi, convert_color_space, pixel_array
 
-from medai_nb.data.dicom import Header, decimals, reporting_damage, short, text
+from medai_nb.data.dicom import Header, decimals, has, reporting_damage, short, text
 from medai_nb.data.inputs import check_pixel_count
 from medai_nb.errors import DataError
 
@@ -19,6 +17,7 @@ _JPEG_LS = frozenset(uid.JPEGLSTransferSyntaxes)
 _JPEG_2000 = frozenset(uid.JPEG2000TransferSyntaxes)
 _COMPRESSED = _JPEG | _JPEG_LS | _JPEG_2000
 _LEFT_TO_PYDICOM = _PLAIN | {uid.ExplicitVRBigEndian, uid.DeflatedExplicitVRLittleEndian, uid.RLELossless}
+_WORDS: dict[int | None, str] = {8: "u1", 16: "<u2"}
 _END_OF_IMAGE = b"\xff\xd9"  # the same marker in all three JPEG families
 
 
@@ -30,8 +29,11 @@ def stored_values(header: Header, frame: int = 0) -> np.ndarray:
     with reporting_damage(header.path):
         if header.syntax in _COMPRESSED:
             return _read_compressed(header, frame)
-        if header.syntax in _PLAIN and not is_colour(header) and short(header.dataset, "BitsAllocated") in (8, 16):
-            return _read_plain(header, frame)
+        word = None if is_colour(header) else _WORDS.get(short(header.dataset, "BitsAllocated"))
+        if word and header.syntax in _PLAIN:
+            return _read_plain(header, frame, word)
+        if word and header.syntax == uid.RLELossless:
+            return _read_run_lengths(header, frame, word)
         if header.syntax in _LEFT_TO_PYDICOM:
             dataset = pydicom.dcmread(header.path, force=True)
             dataset.file_meta.TransferSyntaxUID = uid.UID(header.syntax)
@@ -43,8 +45,8 @@ def is_colour(header: Header) -> bool:
     return (short(header.dataset, "SamplesPerPixel") or 1) > 1
 
 
-def _read_plain(header: Header, frame: int) -> np.ndarray:
-    pixels = np.empty(header.shape, "<u2" if short(header.dataset, "BitsAllocated") == 16 else "u1")
+def _read_plain(header: Header, frame: int, word: str) -> np.ndarray:
+    pixels = np.empty(header.shape, word)
     with open(header.path, "rb", buffering=0) as file:
         file.seek(header.pixel_offset + frame * pixels.nbytes)
         is_whole = file.readinto(pixels.data) == pixels.nbytes
@@ -54,9 +56,15 @@ def _read_plain(header: Header, frame: int) -> np.ndarray:
     return _keep_stored_bits(pixels, header.dataset)
 
 
+def _read_run_lengths(header: Header, frame: int, word: str) -> np.ndarray:
+    decoded = bytearray(imagecodecs.dicomrle_decode(_codestream(header, frame), word))
+    return _keep_stored_bits(np.frombuffer(decoded, word).reshape(header.shape), header.dataset)
+
+
 def _read_compressed(header: Header, frame: int) -> np.ndarray:
-    with open(header.path, "rb") as file:
-        stream = _codestream(file, header, frame)
+    stream = _codestream(header, frame)
+    if _END_OF_IMAGE not in stream.rstrip(b"\0")[-16:]:  # the codecs would fill in the rest without a word
+        raise DataError(f"{header.path} is cut off: its compressed pixels end early.")
     if header.syntax in _JPEG:
         pixels = _decode_jpeg(stream, header)
     elif header.syntax in _JPEG_LS:
@@ -74,12 +82,10 @@ def _read_compressed(header: Header, frame: int) -> np.ndarray:
     return pixels
 
 
-def _codestream(file: BinaryIO, header: Header, frame: int) -> bytes:
-    file.seek(header.pixel_offset)
-    stream = get_frame(file, frame, number_of_frames=header.frames)
-    if _END_OF_IMAGE not in stream.rstrip(b"\0")[-16:]:  # the codecs would fill in the rest without a word
-        raise DataError(f"{header.path} is cut off: its compressed pixels end early.")
-    return stream
+def _codestream(header: Header, frame: int) -> bytes:
+    with open(header.path, "rb") as file:
+        file.seek(header.pixel_offset)
+        return get_frame(file, frame, number_of_frames=header.frames)
 
 
 def _decode_jpeg(stream: bytes, header: Header) -> np.ndarray:
@@ -109,7 +115,7 @@ def physical_values(header: Header, frame: int, stored: np.ndarray, out: np.ndar
     out = np.empty(stored.shape, np.float32) if out is None else out
     with reporting_damage(header.path):
         source = header.group(frame, "PixelValueTransformationSequence")
-        if _has_items(source, "ModalityLUTSequence"):
+        if _has_table(source, "ModalityLUTSequence"):
             out[...] = apply_modality_lut(stored.astype(np.int64), source)
             return out
         slope, intercept = decimals(source, "RescaleSlope"), decimals(source, "RescaleIntercept")
@@ -121,8 +127,9 @@ def physical_values(header: Header, frame: int, stored: np.ndarray, out: np.ndar
     return out
 
 
-def _has_items(dataset: Dataset, sequence: str) -> bool:
-    return sequence in dataset and len(dataset[sequence].value) > 0
+def _has_table(dataset: Dataset, sequence: str) -> bool:
+    """Some programs write the sequence, and even its item, with nothing in it."""
+    return has(dataset, sequence) and any(item.get("LUTData") for item in dataset[sequence].value[:1])
 
 
 def padding_mask(header: Header, stored: np.ndarray) -> np.ndarray | None:
@@ -138,7 +145,7 @@ def displayed(header: Header) -> np.ndarray:
     photometric = text(dataset, "PhotometricInterpretation")
     with reporting_damage(header.path):
         if photometric == "PALETTE COLOR":
-            colours = apply_color_lut(stored, dataset)[..., :3]
+            colours = apply_color_lut(stored, pydicom.dcmread(header.path, force=True))[..., :3]
             return (colours >> 8 if colours.max() > 255 else colours).astype(np.uint8)
         if is_colour(header):
             return (stored >> max(0, (short(dataset, "BitsStored") or 8) - 8)).astype(np.uint8)
@@ -152,7 +159,7 @@ def _brightness(header: Header, frame: int, stored: np.ndarray) -> np.ndarray:
     """From 0 to 1: by the first VOI table, else the first window, else the range of the image."""
     values = np.nan_to_num(physical_values(header, frame, stored), copy=False)
     source = header.group(frame, "FrameVOILUTSequence")
-    if _has_items(source, "VOILUTSequence"):
+    if _has_table(source, "VOILUTSequence"):
         looked_up = apply_voi(np.rint(values).astype(np.int64), source)
         bits = source.VOILUTSequence[0].LUTDescriptor[2]
         return _ramp(looked_up.astype(np.float32), 0, 2**bits - 1)

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import warnings
 from collections import Counter
 from datetime import datetime, time
@@ -19,6 +20,8 @@ from medai_nb.errors import DataError, DataWarning, first_few
 _SEPARATORS = "\t;,|"  # the first wins a tie: commas also occur in decimals and titles
 _SAMPLE_ROWS = 200
 _SAMPLE_CHARACTERS = 1 << 20
+_HINT_OR_COMMENT = re.compile("sep=|# ")
+_FEWEST_TITLE_WORDS = 3  # two could be a heading, such as "image id"
 _ZIP_SIGNATURE = b"PK\x03\x04"
 _OLD_OFFICE_SIGNATURE = b"\xd0\xcf\x11\xe0"
 
@@ -41,9 +44,7 @@ def _text_grid(path: Path, data: bytes) -> pd.DataFrame:
         raise DataError(f"{path} is not a text table. Save it as CSV (UTF-8) or .xlsx.")
     try:
         samples = {separator: _sample_rows(text, separator) for separator in _SEPARATORS}
-        separator = max(samples, key=lambda candidate: _rows_split_alike(samples[candidate]))
-        if not _rows_split_alike(samples[separator]):
-            separator = ","
+        separator = _best_separator(samples)
         grid = pd.read_csv(
             io.BytesIO(text.encode()),
             sep=separator,
@@ -70,15 +71,27 @@ def _sample_rows(text: str, separator: str) -> list[list[str]]:
         return [[""]]
 
 
-def _rows_split_alike(rows: list[list[str]]) -> int:
-    """How many rows a separator splits into the same number of cells; 0 if it leaves most of them whole."""
-    widths = Counter(len(row) for row in rows if len(row) > 1)
-    whole = sum(len(row) == 1 and bool(row[0].strip()) for row in rows)
-    return max(widths.values(), default=0) if widths.total() > 1 or whole <= 1 else 0
+def _best_separator(samples: dict[str, list[list[str]]]) -> str:
+    shares = {separator: _share_split_alike(rows) for separator, rows in samples.items()}
+    return max(shares, key=shares.__getitem__) if any(shares.values()) else ","
+
+
+def _share_split_alike(rows: list[list[str]]) -> float:
+    """The share of rows that a separator splits into the same number of cells; 0 if it splits just a stray one."""
+    widths = Counter(len(row) for row in rows if "".join(row).strip())
+    count, whole = widths.total(), widths.pop(1, 0)
+    if not widths or (widths.total() == 1 and whole > 1):
+        return 0
+    return max(widths.values()) / count
 
 
 def _stripped(cells: pd.Series) -> pd.Series:
-    return pd.Series([cell.strip() for cell in cells.to_numpy()], index=cells.index, dtype=object)
+    return pd.Series(list(map(_tidy, cells.to_numpy())), index=cells.index, dtype=object)
+
+
+def _tidy(cell: str) -> str:
+    """Two labels that look the same must be the same."""
+    return cell.strip().replace("\N{NO-BREAK SPACE}", " ")
 
 
 def _workbook_grid(path: Path, data: bytes) -> pd.DataFrame:
@@ -117,13 +130,14 @@ def _cell_text(value: object, number_format: str | None) -> str:
         return str(int(value)).zfill(len(number_format or "") if is_zero_padded else 0)
     if isinstance(value, datetime) and value.time() == time():
         return value.date().isoformat()
-    return str(value).strip()
+    return _tidy(str(value))
 
 
 def _cut_out_table(path: Path, grid: pd.DataFrame) -> pd.DataFrame:
     grid = _without_blank_rows(grid)
     if grid.empty:
         raise DataError(f"{path} is empty.")
+    grid = _without_preamble(grid)
     place = _header_place(grid.head(_SAMPLE_ROWS))
     header, body = grid.iloc[place], grid.iloc[place + 1 :]
     body = body[[column for column in grid if header[column] or (body[column] != "").any()]]
@@ -142,6 +156,17 @@ def _without_blank_rows(grid: pd.DataFrame) -> pd.DataFrame:
     return grid.drop(grid.index[blank]) if len(blank) else grid
 
 
+def _without_preamble(grid: pd.DataFrame) -> pd.DataFrame:
+    """Drop leading lines that are known by their words: above a single column, their width would not tell."""
+    while len(grid) > 1 and not any(grid.iloc[0, 1:]):
+        line = str(grid.iat[0, 0])
+        is_set_apart = grid.index[1] - grid.index[0] > 1
+        if not (_HINT_OR_COMMENT.match(line) or (is_set_apart and len(line.split()) >= _FEWEST_TITLE_WORDS)):
+            break
+        grid = grid.iloc[1:]
+    return grid
+
+
 def _header_place(top: pd.DataFrame) -> int:
     """The first row that is not a title. Titles are much narrower than the table, or narrower and set apart."""
     filled = top.to_numpy() != ""
@@ -150,8 +175,8 @@ def _header_place(top: pd.DataFrame) -> int:
     set_apart = np.append(np.diff(top.index) > 1, False)
     for place, width in enumerate(widths):
         lacks_only_first_name = width == widest - 1 and not filled[place, filled.any(axis=0).argmax()]
-        is_comment = str(top.iat[place, 0]).startswith("# ") and place + 1 < len(top) and width < widest
-        is_title = is_comment or 2 * width <= widest or (width < widest and set_apart[place])
+        is_comment = str(top.iat[place, 0]).startswith("#")
+        is_title = 2 * width <= widest or (width < widest and (set_apart[place] or is_comment))
         if lacks_only_first_name or not is_title:  # pandas leaves its index column unnamed
             return place
     return 0

@@ -107,7 +107,7 @@ def _plain(name: str) -> str:
 
 def _folded(name: str) -> str:
     """macOS stores accents apart from their letters, and both it and Windows ignore case."""
-    return unicodedata.normalize("NFC", name).casefold()
+    return unicodedata.normalize("NFKC", name).casefold()
 
 
 def _number(cell: str) -> float:

@@ -1,0 +1,176 @@
+import imagecodecs
+import numpy as np
+import pytest
+import SimpleITK
+from dicom_files import item, marked, write_dicom
+from hypothesis import given
+from hypothesis import strategies as st
+from pydicom import uid
+
+from medai_nb.data.dicom import is_dicom, read_header
+from medai_nb.data.dicom_pixels import physical_values, stored_values
+from medai_nb.data.images import has_burned_in_text, image_size, list_images, read_image
+from medai_nb.errors import DataError
+
+COLOUR = {"SamplesPerPixel": 3, "PlanarConfiguration": 0}
+
+
+def grey(path):
+    return read_image(path)[..., 0]
+
+
+def test_real_files_agree_with_simpleitk(samples):
+    files = list_images(samples / "dicom_cases")
+    assert len(files) == 25
+    for path in files:
+        header = read_header(path)
+        assert read_image(path).shape == (*image_size(path)[::-1], 3)
+        if path.stem == "chest_ct_deflated":  # compared below instead
+            continue
+        reference = SimpleITK.GetArrayFromImage(SimpleITK.ReadImage(path, imageIO="GDCMImageIO"))
+        stored = np.stack([stored_values(header, frame) for frame in range(header.frames)])
+        if header.dataset.PhotometricInterpretation == "MONOCHROME1":  # SimpleITK inverts the stored values
+            stored = 2**header.dataset.BitsStored - 1 - stored
+        ours = stored  # and ignores modality tables
+        if "modality_lut" not in path.stem:
+            ours = np.stack([physical_values(header, frame, pixels) for frame, pixels in enumerate(stored)])
+        is_lossy = path.stem in ("chest_ct_jpeg_extended", "chest_cr_mono1_j2k")
+        assert np.abs(ours - reference.astype(float)).max() <= (2.01 if is_lossy else 0.01), path.name
+
+
+def test_lossless_encodings_of_one_slice_look_the_same(samples):
+    files = [path for path in (samples / "dicom_cases").glob("chest_ct_*") if "baseline" not in path.stem]
+    assert len({read_image(path).tobytes() for path in files if "extended" not in path.stem}) == 1
+
+
+def test_real_files_that_are_cut_off_are_refused(samples, tmp_path):
+    for path in (samples / "dicom_cases").glob("*.dcm"):
+        data = path.read_bytes()
+        for share in (0.5, 0.97):
+            (tmp_path / path.name).write_bytes(data[: int(share * len(data))])
+            with pytest.raises(DataError, match=path.name):
+                read_image(tmp_path / path.name)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_cut_at_any_byte_is_refused(tmp_path):
+    data = write_dicom(tmp_path / "whole", marked()).read_bytes()
+    for length in range(len(data)):
+        (tmp_path / "cut.dcm").write_bytes(data[:length])
+        with pytest.raises(DataError, match=r"cut\.dcm"):
+            read_image(tmp_path / "cut.dcm")
+        assert tmp_path / "cut.dcm" in list_images(tmp_path), length
+
+
+def test_recognised_by_content(tmp_path):
+    data = write_dicom(tmp_path / "scan.jpg", marked(np.uint8), syntax=uid.ImplicitVRLittleEndian).read_bytes()
+    (tmp_path / "bare").write_bytes(data[132:])
+    (tmp_path / "words.dcm").write_text("no image here " * 20)
+    assert [is_dicom(tmp_path / name) for name in ("scan.jpg", "bare", "words.dcm", "absent")] == [1, 1, 0, 0]
+    assert np.array_equal(grey(tmp_path / "bare"), marked())
+
+
+def test_a_long_header_is_read_to_its_end(tmp_path):
+    path = write_dicom(tmp_path / "a", marked(np.uint8), ICCProfile=bytes(100_000))
+    assert np.array_equal(grey(path), marked())
+
+
+@pytest.mark.parametrize("shape", [None, "INVERSE"])
+def test_monochrome1_is_inverted_once(tmp_path, shape):
+    pixels = marked(np.uint16) * 170
+    window = {"BitsStored": 12, "WindowCenter": 2048, "WindowWidth": 4096}
+    negative = {"PhotometricInterpretation": "MONOCHROME1", "PresentationLUTShape": shape}
+    expected = np.rint(pixels / 4095 * 255)
+    assert np.array_equal(grey(write_dicom(tmp_path / "a", pixels, **window)), expected)
+    assert np.array_equal(grey(write_dicom(tmp_path / "b", 4095 - pixels, **window, **negative)), expected)
+
+
+@given(st.integers(-500, 500), st.integers(2, 2000), st.sampled_from(["LINEAR", "LINEAR_EXACT", "SIGMOID"]))
+def test_window_follows_the_standard_after_the_rescale(tmp_path_factory, centre, width, function):
+    pixels = marked() * 40
+    tags = {"RescaleSlope": 2, "RescaleIntercept": -1000, "WindowCenter": [centre, 0], "WindowWidth": [width, 9]}
+    path = write_dicom(tmp_path_factory.getbasetemp() / "window", pixels, VOILUTFunction=function, **tags)
+    hu = 2.0 * pixels - 1000
+    with np.errstate(over="ignore"):
+        expected = {
+            "LINEAR": (hu - (centre - 0.5)) / (width - 1) + 0.5,
+            "LINEAR_EXACT": (hu - centre) / width + 0.5,
+            "SIGMOID": 1 / (1 + np.exp(-4 * (hu - centre) / width)),
+        }[function]
+    assert np.abs(grey(path) - 255 * expected.clip(0, 1)).max() <= 0.501
+
+
+def test_modality_table_comes_before_voi_table(tmp_path):
+    def table(values, first):
+        dataset = item()
+        dataset.add_new("LUTDescriptor", "US", [len(values), first, 16])
+        dataset.add_new("LUTData", "US", values)
+        return [dataset]
+
+    tables = {"ModalityLUTSequence": table([12, 10, 11], 1), "VOILUTSequence": table([0, 257 * 100, 65535], 10)}
+    path = write_dicom(tmp_path / "a", np.array([[0, 1, 2, 3, 9]], np.uint16), **tables)
+    assert grey(path).tolist() == [[255, 255, 0, 100, 100]]
+
+
+def test_padding_does_not_spoil_the_default_window(tmp_path):
+    path = write_dicom(tmp_path / "a", np.array([[-2000, 100, 151, 355]], np.int16), PixelPaddingValue=-2000)
+    assert grey(path).tolist() == [[0, 0, 51, 255]]
+
+
+def test_bits_above_bits_stored_are_ignored(tmp_path):
+    words = np.array([[0x0FFF, 0x8001, 0x0800]], np.uint16)
+    for signed, expected in enumerate([[4095, 1, 2048], [-1, 1, -2048]]):
+        path = write_dicom(tmp_path / "a", words, BitsStored=12, PixelRepresentation=signed)
+        assert stored_values(read_header(path)).tolist() == [expected]
+
+
+@pytest.mark.parametrize("kind", ["RGB", "YBR_FULL", "JPEG", "JPEG 2000", "JPEG-LS"])
+def test_colour_is_converted_once(tmp_path, kind):
+    rgb = np.full((16, 24, 3), (255, 0, 0), np.uint8)
+    pixels, photometric, syntax, stream = {
+        "RGB": (rgb, "RGB", uid.ExplicitVRLittleEndian, None),
+        "YBR_FULL": (np.full_like(rgb, (76, 85, 255)), "YBR_FULL", uid.ExplicitVRLittleEndian, None),
+        "JPEG": (rgb, "YBR_FULL_422", uid.JPEGBaseline8Bit, imagecodecs.jpeg8_encode(rgb, 95, subsampling="422")),
+        "JPEG 2000": (rgb, "YBR_RCT", uid.JPEG2000Lossless, imagecodecs.jpeg2k_encode(rgb, codecformat="j2k")),
+        "JPEG-LS": (rgb, "RGB", uid.JPEGLSLossless, imagecodecs.jpegls_encode(rgb)),
+    }[kind]
+    streams = stream and [bytes(stream)]
+    path = write_dicom(
+        tmp_path / "a", pixels, syntax=syntax, streams=streams, PhotometricInterpretation=photometric, **COLOUR
+    )
+    assert np.abs(read_image(path).astype(int) - rgb).max() <= 2
+
+
+def test_palette(tmp_path):
+    palette = {"PhotometricInterpretation": "PALETTE COLOR"}
+    for colour, entries in {"Red": [65535, 0], "Green": [0, 0], "Blue": [0, 32896]}.items():
+        palette[f"{colour}PaletteColorLookupTableDescriptor"] = [2, 0, 16]
+        palette[f"{colour}PaletteColorLookupTableData"] = np.array(entries, "<u2").tobytes()
+    path = write_dicom(tmp_path / "a", np.array([[0, 1]], np.uint8), **palette)
+    assert read_image(path).tolist() == [[[255, 0, 0], [0, 0, 128]]]
+
+
+@pytest.mark.parametrize("compressed", [False, True])
+def test_the_middle_frame_is_shown(tmp_path, compressed):
+    frames = np.stack([marked(np.uint8) + 50 * frame for frame in range(3)])
+    streams = [bytes(imagecodecs.jpeg8_encode(frame, lossless=True)) for frame in frames]
+    encoding = {"syntax": uid.JPEGLosslessSV1, "streams": streams} if compressed else {}
+    assert np.array_equal(grey(write_dicom(tmp_path / "a", frames, NumberOfFrames=3, **encoding)), frames[1])
+
+
+def test_refusals_name_their_cause(tmp_path):
+    with pytest.raises(DataError, match="megapixels"):
+        read_image(write_dicom(tmp_path / "huge", marked(), Rows=60000, Columns=60000))
+    with pytest.raises(DataError, match=r"MPEG2.*not supported"):
+        read_image(write_dicom(tmp_path / "film", marked(), syntax=uid.MPEG2MPML, streams=[b"film"]))
+    report = write_dicom(tmp_path / "a.dcm", marked(), SOPClassUID=uid.BasicTextSRStorage, Rows=None, PixelData=None)
+    with pytest.raises(DataError, match="without an image"):
+        read_image(report)
+    assert report not in list_images(tmp_path)
+
+
+def test_burned_in_text(tmp_path):
+    for value, expected in (("YES", True), ("NO", False), (None, False)):
+        assert has_burned_in_text(write_dicom(tmp_path / "a", marked(), BurnedInAnnotation=value)) is expected
+    (tmp_path / "b.png").write_bytes(imagecodecs.png_encode(marked(np.uint8)))
+    assert not has_burned_in_text(tmp_path / "b.png")
