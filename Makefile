@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+NOTEBOOKS := $(wildcard nbs/0*.ipynb)
+# An executed copy of a notebook under nbs/ must never regenerate a module.
+EXPORT := $(BIN)/nbdev-export --file-glob '0*.ipynb'
+
+.PHONY: run test lint lab export outputs
+
+run: $(INSTALLED)
+	$(BIN)/papermill nbs/02_rsna_pe.ipynb out.ipynb -p fold 0
+	@echo "Done. The executed notebook is out.ipynb; the report is under outputs/rsna_pe/."
+
+# pytest also runs every notebook through papermill, and checks that the modules match their notebooks.
+test: lint
+	$(BIN)/pytest
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+lab: $(INSTALLED)
+	$(BIN)/jupyter lab nbs
+
+export: $(INSTALLED)
+	$(BIN)/ruff format nbs
+	$(EXPORT)
+
+# Refresh the demo outputs that are committed in the notebooks.
+outputs: export
+	TQDM_DISABLE=1 $(BIN)/jupyter execute --inplace $(NOTEBOOKS)
+	$(BIN)/nbdev-clean
+
+$(INSTALLED): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit("medai_nb needs Python 3.11 or later" if sys.version_info < (3, 11) else 0)'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@

@@ -1,0 +1,98 @@
+"""One CT exam as the models see it: ordered slices, one way round, square, in Hounsfield units."""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from medai_nb.data.dicom import is_dicom
+from medai_nb.data.images import list_images, read_image
+from medai_nb.data.series import SliceRef, find_series, read_slice, scan_series
+from medai_nb.errors import DataError, DataWarning
+from medai_nb.threads import thread_map
+
+HU_RANGE = (-1024, 3000)  # below air there is only padding, and above this only metal
+# Pictures are already windowed. Reading them as a soft-tissue window lets the same networks take them.
+PICTURE_RANGE = (-160, 240)
+
+Inputs = str | Path | Iterable[str | Path]
+
+
+def load_slice(path: str | Path, frame: int, dicom: bool, size: int) -> np.ndarray:
+    if dicom:
+        low, hu = HU_RANGE[0], read_slice(Path(path), frame).clip(*HU_RANGE)
+    else:
+        low, high = PICTURE_RANGE
+        grey = cv2.cvtColor(read_image(path, min_side=size), cv2.COLOR_RGB2GRAY)
+        hu = grey.astype(np.float32) * ((high - low) / 255) + low
+    return square_slice(hu, size, low)
+
+
+def square_slice(hu: np.ndarray, size: int, fill: float) -> np.ndarray:
+    """(1, size, size) int16. A slice that is not square is padded, never stretched."""
+    side = max(hu.shape)
+    square = np.pad(hu, [((side - n) // 2, (side - n + 1) // 2) for n in hu.shape], constant_values=fill)
+    resized = cv2.resize(square, (size, size), interpolation=cv2.INTER_AREA if side > size else cv2.INTER_LINEAR)
+    return resized.round().astype(np.int16)[None]
+
+
+@dataclass(frozen=True, eq=False)
+class Scan:
+    id: str
+    slices: Sequence[SliceRef]
+    dicom: bool
+
+    def pixels(self, size: int) -> np.ndarray:
+        return np.stack(list(thread_map(lambda ref: load_slice(ref.path, ref.frame, self.dicom, size), self.slices)))
+
+
+def find_scans(inputs: Inputs) -> list[Scan]:
+    """Every exam in or below the folders, in the order given: each DICOM series, or else each folder of pictures.
+
+    Files given one by one make up one exam per parent folder.
+    """
+    paths = [Path(path).expanduser() for path in ([inputs] if isinstance(inputs, str | Path) else inputs)]
+    exams: list[tuple[str, list[Path]]] = []
+    loose: dict[Path, list[Path]] = defaultdict(list)
+    for path in paths:
+        if path.is_dir():
+            exams += _exams_below(path)
+        elif not path.exists():
+            raise DataError(f"{path} does not exist.")
+        else:
+            if path.parent not in loose:
+                exams.append((path.absolute().parent.name, loose[path.parent]))
+            loose[path.parent].append(path)
+    names = _distinct([name for name, _ in exams])
+    return [_scan(name, files) for name, (_, files) in zip(names, exams, strict=True)]
+
+
+def _exams_below(folder: Path) -> Iterator[tuple[str, list[Path]]]:
+    groups = find_series(folder)
+    if not groups:
+        by_folder: dict[Path, list[Path]] = defaultdict(list)
+        for file in list_images(folder):
+            by_folder[file.parent].append(file)
+        groups = list(by_folder.values())
+    if not groups:
+        raise DataError(f"{folder} holds no DICOM series and no pictures.")
+    for files in groups:
+        here = files[0].parent == folder
+        yield folder.resolve().name if here else files[0].parent.relative_to(folder).as_posix(), files
+
+
+def _distinct(names: list[str]) -> list[str]:
+    return [name if names.count(name) == 1 else f"{name}#{names[:n].count(name) + 1}" for n, name in enumerate(names)]
+
+
+def _scan(name: str, files: list[Path]) -> Scan:
+    if not is_dicom(files[0]):
+        return Scan(name, [SliceRef(file, 0, file.stem) for file in files], dicom=False)
+    series = scan_series(files)
+    for note in series.notes:
+        warnings.warn(f"{name}: {note}", DataWarning, stacklevel=4)
+    return Scan(name, series.slices, dicom=True)

@@ -1,0 +1,1 @@
+"""Small generated data sets, each in its competition's exact layout."""

@@ -1,0 +1,93 @@
+"""Out-of-fold predictions for CT exams, lined up with the truth: baselines and scores."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from medai_nb.data.exams import Exams
+from medai_nb.evaluation import metrics
+from medai_nb.evaluation.intervals import Score, bootstrap, difference
+
+
+@dataclass(frozen=True)
+class ScoredExams:
+    """`oof` has a row per slice of `exams`, in order: p_<slice label>, p_<exam label>... and slice_model_alone."""
+
+    data: Exams
+    fold_of: np.ndarray
+    exams: np.ndarray
+    oof: pd.DataFrame
+
+    @cached_property
+    def rows(self) -> np.ndarray:
+        return self.data.slices_of(self.exams)
+
+    @property
+    def groups(self) -> np.ndarray:
+        return self.data.cases["group"].to_numpy()[self.exams]
+
+    @property
+    def slice_truth(self) -> np.ndarray:
+        return self.data.slices["label"].to_numpy()[self.rows]
+
+    @property
+    def slice_probabilities(self) -> np.ndarray:
+        return self.oof[f"p_{self.data.slice_label}"].to_numpy()
+
+    @cached_property
+    def by_exam(self) -> pd.DataFrame:
+        """Each exam's probabilities, with that of its most suspect slice."""
+        return self.oof.groupby("exam", sort=False).max(numeric_only=True)
+
+    @property
+    def exam_truth(self) -> np.ndarray:
+        return (self.data.positive_share[self.exams] > 0).astype(float)
+
+    @property
+    def exam_probabilities(self) -> np.ndarray:
+        """The chance of a finding anywhere in the exam."""
+        if self.data.competition:
+            return (1 - self.by_exam["p_negative_exam_for_pe"] - self.by_exam["p_indeterminate"]).clip(0).to_numpy()
+        return self.by_exam[f"p_{self.data.slice_label}"].to_numpy()
+
+    def scores(self, exam_labels: Sequence[str]) -> dict[str, Score]:
+        """Those that need no competition. An exam is called positive when any of its slices is above 0.5."""
+        truth, groups = self.slice_truth, self.data.cases["group"].to_numpy()[self.data.slices["exam"]][self.rows]
+        both, alone = metrics.auc(truth, self.slice_probabilities), metrics.auc(truth, self.oof["slice_model_alone"])
+        by_slice = {
+            "slice_auc": both,
+            "slice_auc_slice_model_alone": alone,
+            "slice_auc_position_alone": metrics.auc(truth, position_alone(self.data, self.fold_of)[self.rows]),
+            "slice_auc_gain_from_transformer": difference(both, alone),
+            "slice_log_loss": metrics.mean(metrics.log_losses(truth, self.slice_probabilities)),
+        }
+        called = self.by_exam[f"p_{self.data.slice_label}"].to_numpy() > 0.5
+        by_exam = {
+            "exam_auc": metrics.auc(self.exam_truth, self.exam_probabilities),
+            "exam_sensitivity": metrics.sensitivity(self.exam_truth, called),
+            "exam_specificity": metrics.specificity(self.exam_truth, called),
+        }
+        scores = {name: bootstrap(metric, groups) for name, metric in by_slice.items()}
+        scores |= {name: bootstrap(metric, self.groups) for name, metric in by_exam.items()}
+        return scores | {f"auc_{name}": self._label_auc(name) for name in exam_labels}
+
+    def _label_auc(self, name: str) -> Score:
+        truth = self.data.labels[name].to_numpy()[self.exams]
+        known = ~np.isnan(truth)
+        return bootstrap(metrics.auc(truth[known], self.by_exam[f"p_{name}"].to_numpy()[known]), self.groups[known])
+
+
+def position_alone(data: Exams, fold_of: np.ndarray, width: float = 0.03) -> np.ndarray:
+    """A baseline that never sees a pixel: how often slices at that height are positive in the other folds."""
+    steps = np.linspace(0, 1, 101)
+    nearness = np.exp(-0.5 * ((steps[:, None] - steps) / width) ** 2)
+    step, truth = (data.slices["position"].to_numpy() * 100).round().astype(int), data.slices["label"].to_numpy()
+    slice_fold, rates = fold_of[data.slices["exam"]], np.empty(len(step))
+    for fold in np.unique(fold_of):
+        known = slice_fold != fold
+        positives, counts = np.bincount(step[known], truth[known], 101), np.bincount(step[known], minlength=101)
+        rates[~known] = (nearness @ positives / (nearness @ counts + 1e-9))[step[~known]]
+    return rates

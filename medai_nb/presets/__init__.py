@@ -1,0 +1,1 @@
+"""Each notebook's parameters, and its demo, fast and writeup settings."""

@@ -1,0 +1,1 @@
+"""The run folder: its identity, its stages and its top-level files."""

@@ -1,0 +1,108 @@
+"""One step of training, done for each member on each fold, and never done twice."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import nn
+
+from medai_nb.files import atomic, locked, write_csv, write_json, write_text
+from medai_nb.inference.saved import Probe, SavedMember, Spec
+from medai_nb.training.checkpoints import save_tensors
+from medai_nb.training.devices import EXACT, Device
+
+NO_HISTORY = pd.DataFrame(columns=["epoch", "train_loss", "valid_loss", "seconds"])  # of a frozen model
+
+
+@dataclass(frozen=True)
+class Job:
+    """What a training function is told. `train` and `valid` are row numbers of the cases."""
+
+    member: Any
+    fold: int
+    train: np.ndarray
+    valid: np.ndarray
+    seed: int
+    device: Device
+    folder: Path
+    donor: SavedMember | None = None  # the earlier model to start from
+    weights_file: str = ""
+
+    @property
+    def label(self) -> str:
+        return f"{self.folder.name.rsplit('-', 1)[0]}, fold {self.fold}"
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.folder.with_name(f"{self.folder.name}.checkpoint")
+
+    @property
+    def pretrained(self) -> bool | str:
+        """Where a new backbone gets its weights: the model hub, a file, or nowhere."""
+        return False if self.donor else self.weights_file or self.member.pretrained
+
+
+@dataclass(frozen=True)
+class Trained:
+    """What a training function returns. `spec` is the JSON from which the network can be built again."""
+
+    model: nn.Module
+    spec: Spec
+    history: pd.DataFrame
+    oof: pd.DataFrame
+
+
+@dataclass(frozen=True)
+class Stage:
+    """The folders of one training function as it now stands. Those of its earlier versions stay beside them."""
+
+    run_folder: Path
+    members: tuple[str, ...]
+    n_folds: int
+    part: str
+    key: str
+
+    def folder(self, member: str, fold: int) -> Path:
+        name = f"{member}.{self.part}" if self.part else member
+        return self.run_folder / f"fold{fold}" / f"{name}-{self.key[:8]}"
+
+    def of(self, job: Job) -> SavedMember:
+        """This stage's result for the member and fold of a later stage's job."""
+        return SavedMember(self.folder(job.member.name, job.fold))
+
+    def finished(self) -> list[SavedMember]:
+        """By fold, then in the preset's order. It includes what other processes have finished."""
+        folders = (self.folder(member, fold) for fold in range(self.n_folds) for member in self.members)
+        return [SavedMember(folder) for folder in folders if folder.is_dir()]
+
+
+def complete(job: Job, train: Callable[[Job], Trained], probe: Probe | None, seen: set[str]) -> None:
+    """Train and save one member, unless it is there already."""
+    with locked(job.folder):
+        if job.folder.is_dir():
+            print(f"{job.label}: already trained")
+            return
+        started = time.monotonic()
+        torch.manual_seed(job.seed)
+        trained = train(job)
+        _save(job, trained, probe, seen | (job.donor.seen if job.donor else set()))
+        job.checkpoint.unlink(missing_ok=True)
+        print(f"{job.label}: trained in {time.monotonic() - started:.0f} s")
+
+
+def _save(job: Job, trained: Trained, probe: Probe | None, seen: set[str]) -> None:
+    model = EXACT.place(trained.model).eval()
+    description = {"name": job.member.name, "fold": job.fold, "spec": trained.spec}
+    if probe:
+        description["probe"] = np.ravel(probe(model, trained.spec)).tolist()
+    with atomic(job.folder) as folder:
+        save_tensors(folder / "model.safetensors", model.state_dict())
+        write_json(folder / "model.json", description)
+        write_csv(folder / "history.csv", trained.history)
+        write_csv(folder / "oof.csv", trained.oof)
+        write_text(folder / "seen.txt", "\n".join(sorted(seen)))

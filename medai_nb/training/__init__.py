@@ -1,0 +1,1 @@
+"""Backbones, batch augmentation, the fastai learner, checkpoints and devices."""

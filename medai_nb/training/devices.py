@@ -1,0 +1,73 @@
+"""Where the networks run, and in which precision."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from medai_nb.errors import SettingsError
+from medai_nb.machine import Machine
+from medai_nb.threads import limit_threads
+
+Network = TypeVar("Network", bound=nn.Module)
+
+
+@dataclass(frozen=True)
+class Device:
+    where: torch.device
+    dtype: torch.dtype
+
+    key = "any device"  # the hardware never enters a fingerprint
+
+    def __str__(self) -> str:
+        return f"{self.where} in {str(self.dtype).removeprefix('torch.')}"
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.where.type, self.dtype, enabled=self.dtype != torch.float32)
+
+    def place(self, model: Network) -> Network:
+        """Move a model here. Channels-last is the layout that the fast convolutions of CPUs and CUDA want."""
+        layout = torch.contiguous_format if self.where.type == "mps" else torch.channels_last
+        return model.to(self.where, memory_format=layout)  # type: ignore[call-overload]
+
+    def infer(self, function: Callable[..., Tensor], *arrays: np.ndarray) -> np.ndarray:
+        """Call a network on NumPy arrays, without gradients, and return float32."""
+        with torch.inference_mode(), self.autocast():
+            return function(*(torch.as_tensor(array).to(self.where) for array in arrays)).float().cpu().numpy()
+
+
+EXACT = Device(torch.device("cpu"), torch.float32)
+
+
+def choose_device(machine: Machine) -> Device:
+    """The device and precision that the settings ask for; `auto` takes the fastest that is safe."""
+    where = torch.device(_best_device() if machine.device == "auto" else machine.device)
+    if where.type == "cuda" and (where.index or 0) >= torch.cuda.device_count():
+        raise SettingsError(f"device = {machine.device!r}, but PyTorch sees {torch.cuda.device_count()} CUDA devices.")
+    if where.type == "mps" and not torch.backends.mps.is_available():
+        raise SettingsError("device = 'mps', but PyTorch sees no Apple GPU.")
+    if machine.precision == "float16" and where.type != "cuda":
+        raise SettingsError("precision = 'float16' needs CUDA's loss scaling. Use auto, bfloat16 or float32.")
+    if where.type == "cuda":
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuBLAS repeats itself only with this
+    limit_threads(machine.threads)
+    if machine.threads:
+        torch.set_num_threads(machine.threads)
+    return Device(where, _best_dtype(where) if machine.precision == "auto" else getattr(torch, machine.precision))
+
+
+def _best_device() -> str:
+    return "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+
+
+def _best_dtype(where: torch.device) -> torch.dtype:
+    """bfloat16 only where the hardware has it: emulated, it is slower than float32."""
+    if where.type == "cuda":
+        return torch.bfloat16 if torch.cuda.get_device_capability(where)[0] >= 8 else torch.float16
+    if where.type == "cpu" and torch.cpu._is_avx512_bf16_supported():
+        return torch.bfloat16
+    return torch.float32
