@@ -28,7 +28,7 @@ _KEYWORDS = """
     InstanceNumber PatientID BurnedInAnnotation ImagePositionPatient ImageOrientationPatient PixelSpacing
     Rows Columns NumberOfFrames SamplesPerPixel PhotometricInterpretation BitsAllocated BitsStored
     PixelRepresentation PixelPaddingValue PixelPaddingRangeLimit RescaleSlope RescaleIntercept ModalityLUTSequence
-    WindowCenter WindowWidth VOILUTFunction VOILUTSequence PresentationLUTShape
+    WindowCenter WindowWidth VOILUTFunction VOILUTSequence PresentationLUTShape StudyInstanceUID ViewPosition SeriesDescription
     SharedFunctionalGroupsSequence PerFrameFunctionalGroupsSequence
 """
 _TAGS = {keyword: Tag(keyword) for keyword in _KEYWORDS.split()}
