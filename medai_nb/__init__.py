@@ -1,4 +1,9 @@
-"""Imaging competition solutions, told in notebooks. The helpers import their libraries when first used."""
+"""Medical imaging competition solutions as notebooks that run, from raw files to submission
+
+Modules:
+
+- `medai_nb.detection.views`: Other views of an image, with the boxes moved to match: at random in training, and fixed at test time.
+- `medai_nb.evaluation.calibration`: Turning scores into probabilities, and probabilities into decisions."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -31,6 +31,14 @@ def suggest(name: str, known: Iterable[str]) -> str:
     return f"Did you mean {near[0]!r}?" if near else f"Choose from: {', '.join(known)}."
 
 
+def raise_together(faults: Iterable[str]) -> None:
+    """One error for many faulty files, so that they can be mended in one go."""
+    faults = list(faults)
+    if faults:
+        count = f"{len(faults)} files cannot be used: " * (len(faults) > 1)
+        raise DataError(count + first_few(faults, 20, " "))
+
+
 def first_few(items: Iterable[object], limit: int = 5, separator: str = ", ") -> str:
     """A list short enough for a message."""
     names = [str(item) for item in items]

@@ -187,6 +187,11 @@ class Settings(BaseModel, Generic[AnyMember]):
         return tuple(member.model_copy(update=overrides) for member in members)
 
     @property
+    def frame_size(self) -> int:
+        """The side at which images are cached: one decode serves every member."""
+        return max(member.image_size for member in self.ensemble)
+
+    @property
     def chosen(self) -> tuple[AnyMember, ...]:
         """The members that this call trains."""
         return tuple(member for member in self.ensemble if {"all", member.name} & set(self.members))

@@ -9,7 +9,7 @@ from medai_nb.inference.saved import SavedRun
 from medai_nb.machine import read_machine
 
 # Fixed, so that a run folder can never name code to import.
-RECIPES = {"rsna_pe": "medai_nb.rsna_pe"}
+RECIPES = {"aptos": "medai_nb.aptos", "rsna_pe": "medai_nb.rsna_pe"}
 
 
 def load(run_dir: str | Path, *, device: str | None = None, precision: str | None = None) -> Any:

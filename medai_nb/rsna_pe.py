@@ -385,7 +385,7 @@ def make_consistent(exam: Sequence[float] | np.ndarray, slices: Sequence[float] 
     values = np.r_[exam.ravel(), slices.ravel()]
     if exam.shape != (9,) or slices.ndim != 1 or not slices.size or not ((values >= 0) & (values <= 1)).all():
         raise ValueError("Give nine exam probabilities and at least one slice probability, all from 0 to 1.")
-    if obeys_rules(exam > 0.5, (slices > 0.5).any()):
+    if obeys_rules(exam > 0.5, slices.max() > 0.5):
         return exam, slices
     all_off = _switched(slices, np.zeros(len(slices), bool))
     best_on = _switched(slices, (slices > 0.5) | (np.arange(len(slices)) == slices.argmax()))

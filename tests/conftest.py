@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -14,3 +16,21 @@ def samples():
     if not folder.is_dir():
         pytest.skip("the real samples are not beside this checkout")
     return folder
+
+
+@pytest.fixture(scope="session")
+def run_notebook(tmp_path_factory):
+    """Run a notebook as a user does, in a scratch project folder. Returns its run folder, or its error with `fails`."""
+    home = tmp_path_factory.mktemp("project")
+    notebooks = Path(__file__).parents[1] / "nbs"
+
+    def run(name, fails=False, **parameters):
+        parameters.setdefault("out_dir", tmp_path_factory.mktemp("run"))
+        options = [str(part) for key, value in parameters.items() for part in ("-p", key, value)]
+        command = [sys.executable, "-m", "papermill", notebooks / f"{name}.ipynb", home / "out.ipynb", *options]
+        done = subprocess.run(command, cwd=home, capture_output=True, text=True)
+        assert bool(done.returncode) == fails, done.stderr[-4000:]
+        return done.stderr if fails else Path(parameters["out_dir"])
+
+    run.home = home
+    return run

@@ -2,11 +2,13 @@
 
 import shutil
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
 from medai_nb.data.digests import READER_VERSION
+from medai_nb.errors import DataError, raise_together
 from medai_nb.files import atomic
 from medai_nb.fingerprints import fingerprint
 from medai_nb.machine import Machine
@@ -24,7 +26,7 @@ class ArrayCache:
     """
 
     def __init__(self, decode: Callable[[int], np.ndarray], digests: Sequence[str], recipe: object, machine: Machine):
-        self.decode, self.digests, self.machine = decode, digests, machine
+        self.decode, self.digests, self.recipe, self.machine = decode, digests, recipe, machine
         self.folder = machine.cache / "arrays" / fingerprint(READER_VERSION, recipe)
         self.key = fingerprint(self.folder.name, "".join(digests))
 
@@ -42,7 +44,7 @@ class ArrayCache:
     def fill(self) -> "ArrayCache":
         """Estimate the disk needed, then store as many of the missing rows as the cap and the disk allow."""
         self.folder.mkdir(parents=True, exist_ok=True)
-        row_bytes = self.decode(0).nbytes
+        row_bytes = self._row_bytes()
         whole = {file.stem for file in self.folder.glob("*/*.npy") if file.stat().st_size > row_bytes}
         missing = list({digest: row for row, digest in enumerate(self.digests) if digest not in whole}.values())
         fitting = min(len(missing), self._room() // row_bytes) if missing else 0
@@ -52,9 +54,27 @@ class ArrayCache:
                 f"{fitting:,} fit under cache_gb = {self.machine.cache_gb:g} and on the disk; "
                 "the others are read from their source files."
             )
-        for _ in progress(thread_map(self._store, missing[:fitting]), "decoding", fitting):
-            pass
+        raise_together(filter(None, progress(thread_map(self._store, missing[:fitting]), "decoding", fitting)))
         return self
+
+    def derive(self, change: Callable[[np.ndarray], np.ndarray], *depends_on: object) -> "ArrayCache":
+        """A filled cache of `change(array)` for each row, made without decoding the sources again."""
+        recipe = self.folder.name, change, depends_on
+        return ArrayCache(lambda row: change(self._row(row)), self.digests, recipe, self.machine).fill()
+
+    def subset(self, rows: Sequence[int] | np.ndarray) -> "ArrayCache":
+        digests = [self.digests[row] for row in rows]
+        return ArrayCache(lambda place: self.decode(rows[place]), digests, self.recipe, self.machine)
+
+    def _row(self, row: int) -> np.ndarray:
+        stored = self._stored(row)
+        return self.decode(row) if stored is None else stored
+
+    def _row_bytes(self) -> int:
+        for row in range(min(len(self), 20)):
+            with suppress(DataError):  # it is named later, with the other faulty files
+                return self._row(row).nbytes
+        return self._row(0).nbytes
 
     def _file(self, row: int) -> Path:
         digest = self.digests[row]
@@ -67,9 +87,15 @@ class ArrayCache:
         except (FileNotFoundError, ValueError, EOFError):
             return None
 
-    def _store(self, row: int) -> None:
+    def _store(self, row: int) -> str:
+        """Returns the source's fault, if it has one."""
+        try:
+            array = self.decode(row)
+        except DataError as error:
+            return str(error)
         with atomic(self._file(row)) as temporary:
-            np.save(temporary, self.decode(row))
+            np.save(temporary, array)
+        return ""
 
     def _room(self) -> int:
         used = sum(file.stat().st_size for file in self.folder.parent.glob("*/*/[!.]*.npy"))

@@ -14,17 +14,21 @@ def link_groups(*keys: Sequence[object] | np.ndarray) -> np.ndarray:
 
     An empty string links nothing. The numbers say nothing about the values, so they are safe to save.
     """
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
     n_cases = len(keys[0])
     cases = pd.Series(np.arange(n_cases))
     links = []
     for key in map(np.asarray, keys):
         first_alike = cases.groupby(key).transform("first").to_numpy()
         links.append(np.where(key.astype(str) == "", cases, first_alike))
-    edges = np.tile(cases, len(keys)), np.concatenate(links)
-    return connected_components(coo_array((np.ones(len(edges[0])), edges), shape=(n_cases, n_cases)))[1]
+    return connect(n_cases, np.tile(cases, len(keys)), np.concatenate(links))
+
+
+def connect(n_cases: int, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Number the cases so that `first[i]` and `second[i]` always share a number."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    return connected_components(coo_array((np.ones(len(first)), (first, second)), shape=(n_cases, n_cases)))[1]
 
 
 def make_folds(groups: np.ndarray, strata: np.ndarray, n_folds: int, seed: int) -> np.ndarray:

@@ -3,7 +3,9 @@
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import cv2
 import imagecodecs
@@ -70,6 +72,11 @@ def list_images(folder: PathLike) -> list[Path]:
 def has_burned_in_text(path: PathLike) -> bool:
     """Whether a DICOM header says that the pixels show text that identifies the patient."""
     return is_dicom(path) and text(read_header(path).dataset, "BurnedInAnnotation").upper() == "YES"
+
+
+def showable(paths: Any, count: int) -> list[Any]:
+    """The keys of the first few files in a mapping or pandas column that are not tagged as having text burned in."""
+    return list(islice((key for key, path in paths.items() if not has_burned_in_text(path)), count))
 
 
 def _is_image(path: Path) -> bool:

@@ -43,7 +43,7 @@ def _write_exam(folder: Path, number: int, n_slices: int, rng: np.random.Generat
         dataset.InstanceNumber = n_slices - place
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Invalid value for VR UI")  # the competition's ids are not valid UIDs
-            dataset.update(dict(zip(UIDS, (study, series, name), strict=True)))
+            dataset.StudyInstanceUID, dataset.SeriesInstanceUID, dataset.SOPInstanceUID = study, series, name
             dataset.save_as(folder / study / series / f"{name}.dcm", enforce_file_format=True)
     columns = dict(zip(UIDS, (study, series, names), strict=True)) | {SLICE_LABEL: patient.positive_slices()}
     return pd.DataFrame(columns | patient.labels()).iloc[rng.permutation(n_slices)]
@@ -64,7 +64,7 @@ def ct_dataset(hu: np.ndarray, height_mm: float, *, compressed: bool = False, up
     if compressed:
         dataset.file_meta.TransferSyntaxUID = uid.JPEGLosslessSV1
         dataset.PixelData = encapsulate(
-            [imagecodecs.jpeg8_encode(stored, lossless=True, predictor=1, bitspersample=16)]
+            [bytes(imagecodecs.jpeg8_encode(stored, lossless=True, predictor=1, bitspersample=16))]
         )
         dataset["PixelData"].VR, dataset["PixelData"].is_undefined_length = "OB", True
     return dataset

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from medai_nb.data.exams import Exams
-from medai_nb.data.images import has_burned_in_text
+from medai_nb.data.images import showable
 from medai_nb.data.scans import PICTURE_RANGE
 from medai_nb.evaluation.exam_scores import ScoredExams
 from medai_nb.evaluation.metrics import log_losses
-from medai_nb.evaluation.plots import picture, plot_calibration, plot_curves, plot_learning, show_images
+from medai_nb.evaluation.plots import learning_section, picture, plot_calibration, plot_curves, show_images
 from medai_nb.evaluation.report import Section
 from medai_nb.inference.saved import SavedMember
 
@@ -21,16 +21,10 @@ if TYPE_CHECKING:
 PE_WINDOW = (-250, 450)
 
 
-def showable(data: Exams, rows: Sequence[int] | np.ndarray, count: int) -> list[int]:
-    """The first few of these slices that are not tagged as having text burned in."""
-    safe = (int(row) for row in rows if not has_burned_in_text(data.slices["path"].iat[row]))
-    return [row for row, _ in zip(safe, range(count), strict=False)]
-
-
 def example_slice(data: Exams) -> np.ndarray:
     """A slice from the middle of a finding, as (1, 1, size, size) float32; blank if none may be shown."""
     depth = data.slices["label"].rolling(5, center=True, min_periods=1).sum() * data.slices["label"]
-    rows, size = showable(data, np.argsort(-depth.to_numpy(), kind="stable")[:100], 1), data.native_size
+    rows, size = showable(data.slices["path"][depth.nlargest(100).index], 1), data.native_size
     return (data.read(rows[0], size) if rows else np.zeros((1, size, size)))[None].astype(np.float32)
 
 
@@ -43,7 +37,7 @@ def show_exam(data: Exams, count: int = 8) -> "Picture":
     positive = np.flatnonzero(data.positive_share)
     exam = positive[np.argsort(data.positive_share[positive])[len(positive) // 2]]
     span = data.span(exam)
-    rows = showable(data, np.unique(np.linspace(span.start, span.stop - 1, count).round().astype(int)), count)
+    rows = showable(data.slices["path"][np.unique(np.linspace(span.start, span.stop - 1, count, dtype=int))], count)
     labels = data.slices["label"]
     titles = [f"slice {row - span.start}: {'POSITIVE' if labels.iat[row] else 'clear'}" for row in rows]
     return show_ct(data, [data.read(row, data.native_size) for row in rows], titles)
@@ -123,7 +117,7 @@ def show_worst(scored: ScoredExams, count: int = 8) -> "Picture":
     data, truth, probabilities = scored.data, scored.slice_truth, scored.slice_probabilities
     losses = pd.Series(log_losses(truth, probabilities), scored.rows)
     worst = losses[losses.groupby(scored.oof["exam"].to_numpy()).idxmax()].sort_values(ascending=False)
-    rows, given = showable(data, worst.index, count), pd.Series(probabilities, scored.rows)
+    rows, given = showable(data.slices["path"][worst.index], count), pd.Series(probabilities, scored.rows)
     titles = []
     for row in rows:
         exam, label = data.slices["exam"].iat[row], "positive" if data.slices["label"].iat[row] else "clear"
@@ -138,7 +132,7 @@ def exam_sections(scored: ScoredExams, stages: Mapping[str, Sequence[SavedMember
         "exams": (scored.exam_truth, scored.exam_probabilities),
     }
     return [
-        Section("Learning curves", "The last epoch is kept, whatever these curves show.", plot_learning(stages)),
+        learning_section(stages),
         Section("Calibration", "A well calibrated model lies on the diagonal.", plot_calibration(outputs)),
         Section("Along the exam", "The exams on which the slice model alone errs most.", plot_exams(scored)),
         Section("Worst cases", "The worst slice of each of the worst exams.", show_worst(scored)),

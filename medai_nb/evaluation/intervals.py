@@ -48,3 +48,11 @@ def scores_as_json(scores: Mapping[str, Score]) -> dict[str, dict[str, float | N
 
 def score_table(scores: Mapping[str, Score]) -> pd.DataFrame:
     return pd.DataFrame(list(scores.values()), index=list(scores)).round(3)
+
+
+def verdict_table(gains: Mapping[str, Score]) -> pd.DataFrame:
+    """Differences, each with what its interval allows us to say."""
+    verdicts = [
+        "better" if gain.low > 0 else "worse" if gain.high < 0 else "no clear difference" for gain in gains.values()
+    ]
+    return score_table(gains).assign(verdict=verdicts)

@@ -37,3 +37,8 @@ def log_losses(truth: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
     """Binary log loss of each element. Probabilities are clipped at 1e-15, so that a sure miss stays finite."""
     clipped = np.clip(np.asarray(probabilities, float), 1e-15, 1 - 1e-15)
     return -(truth * np.log(clipped) + (1 - truth) * np.log1p(-clipped))
+
+
+def confusion(truth: np.ndarray, predicted: np.ndarray, n_classes: int, counts: np.ndarray | None = None) -> np.ndarray:
+    """Rows are the truth and columns the prediction, over every class, whether or not it occurs."""
+    return np.bincount(truth * n_classes + predicted, counts, n_classes**2).reshape(n_classes, n_classes)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from medai_nb.evaluation.intervals import Score
+from medai_nb.evaluation.report import Section
 from medai_nb.inference.saved import SavedMember
 
 if TYPE_CHECKING:
@@ -99,3 +100,7 @@ def plot_scores(scores: Mapping[str, Score], label: str, zero: bool = False) -> 
         axis.axvline(0, linestyle=":", color="grey")
     axis.set(xlabel=f"{label}, with 95% interval", ylim=(len(scores) - 0.5, -0.5))
     return plot
+
+
+def learning_section(stages: Mapping[str, Sequence[SavedMember]]) -> Section:
+    return Section("Learning curves", "The last epoch is kept, whatever these curves show.", plot_learning(stages))

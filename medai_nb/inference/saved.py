@@ -76,6 +76,11 @@ class SavedMember:
         return self._description["spec"]
 
     @property
+    def shared(self) -> str:
+        """The file, from the run folder, that holds its frozen weights; empty if it has none."""
+        return self._description.get("shared", "")
+
+    @property
     def history(self) -> pd.DataFrame:
         return read_csv(_inside(self.folder, "history.csv"))
 
@@ -106,6 +111,8 @@ class SavedMember:
 
         try:
             tensors = load_file(_inside(self.folder, "model.safetensors"))
+            if self.shared:
+                tensors |= load_file(_inside(self.folder.parents[1], self.shared))
         except SafetensorError as error:
             raise RunError(f"The weights in {self.folder} are damaged ({error}). Delete it to train again.") from None
         return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}

@@ -31,7 +31,7 @@ class Data(Protocol):
 
     @property
     def cases(self) -> pd.DataFrame:
-        """One row per unit that folds divide: id, group, digest, stratum and, with fold_column, split."""
+        """One row per unit that folds divide: id, group, digest, stratum, and perhaps split and scored."""
 
     @property
     def key(self) -> str:
@@ -51,9 +51,11 @@ class Results:
     sections: list[Section]
     fitted: dict[str, Any] = field(default_factory=dict)
 
+    def section(self, title: str) -> Section:
+        return next(section for section in self.sections if section.title == title)
+
     def picture(self, title: str) -> Any:
-        """The picture of one of the report's sections."""
-        return next(section.picture for section in self.sections if section.title == title)
+        return self.section(title).picture
 
 
 class Run:
@@ -94,13 +96,14 @@ class Run:
         with locked(self.folder / "ensemble.json"):
             members = stage.finished()
             results = summarise(members)
+            folds = sorted({member.fold for member in members})
             ensemble = {
                 "stage": stage.key,
                 "members": [member.folder.relative_to(self.folder).as_posix() for member in members],
-                "folds": sorted({member.fold for member in members}),
+                "folds": folds,
             } | results.fitted
             config = read_config(self.folder)
-            page = render_report(config, ensemble["folds"], self.data.notes, results.scores, results.sections)
+            page = render_report(config, folds, self.data.notes, results.scores, results.sections)
             previous = self.folder / "ensemble.json"
             if previous.exists() and read_json(previous) != ensemble:
                 (self.folder / "submission.csv").unlink(missing_ok=True)
@@ -156,18 +159,24 @@ class Run:
         write_json(self.folder / "config.json", config)
 
     def _saved_folds(self) -> np.ndarray:
-        file, cases, settings = self.folder / "folds.csv", self.data.cases, self.settings
+        file, cases = self.folder / "folds.csv", self.data.cases
         if not file.exists():
-            folds = folds_from_column(cases) if "split" in cases else self.donors.folds_of(cases, settings.n_folds)
-            if folds is None:
-                folds = make_folds(
-                    cases["group"].to_numpy(), cases["stratum"].to_numpy(), settings.n_folds, settings.seed
-                )
-            write_csv(file, cases[["id", "group"]].assign(fold=folds))
+            write_csv(file, cases[["id", "group"]].assign(fold=self._new_folds()))
         saved = read_csv(file)
         if list(saved["id"]) != list(cases["id"]) or (saved.groupby("group")["fold"].nunique() > 1).any():
             raise RunError(f"{file} has been changed. To use a split of your own, set fold_column.")
         return saved["fold"].to_numpy()
+
+    def _new_folds(self) -> pd.Series:
+        """Outside cases follow a scored case of their group if there is one. The rest, fold -1, always train."""
+        cases, settings = self.data.cases, self.settings
+        scored = cases[cases["scored"]] if "scored" in cases else cases
+        folds = folds_from_column(scored) if "split" in cases else self.donors.folds_of(scored, settings.n_folds)
+        if folds is None:
+            folds = make_folds(
+                scored["group"].to_numpy(), scored["stratum"].to_numpy(), settings.n_folds, settings.seed
+            )
+        return cases["group"].map(dict(zip(scored["group"], folds, strict=True))).fillna(-1).astype(int)
 
 
 def _differences(old: dict[str, Any], new: dict[str, Any]) -> list[str]:

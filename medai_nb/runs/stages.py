@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ import torch
 from torch import nn
 
 from medai_nb.files import atomic, locked, write_csv, write_json, write_text
+from medai_nb.fingerprints import fingerprint
 from medai_nb.inference.saved import Probe, SavedMember, Spec
 from medai_nb.training.checkpoints import save_tensors
 from medai_nb.training.devices import EXACT, Device
@@ -37,6 +38,9 @@ class Job:
     def label(self) -> str:
         return f"{self.folder.name.rsplit('-', 1)[0]}, fold {self.fold}"
 
+    def in_float32(self) -> "Job":
+        return replace(self, device=self.device.in_float32())
+
     @property
     def checkpoint(self) -> Path:
         return self.folder.with_name(f"{self.folder.name}.checkpoint")
@@ -55,6 +59,7 @@ class Trained:
     spec: Spec
     history: pd.DataFrame
     oof: pd.DataFrame
+    shared: str = ""  # the prefix of frozen weights, which are stored once for all the members that have them
 
 
 @dataclass(frozen=True)
@@ -100,8 +105,14 @@ def _save(job: Job, trained: Trained, probe: Probe | None, seen: set[str]) -> No
     description = {"name": job.member.name, "fold": job.fold, "spec": trained.spec}
     if probe:
         description["probe"] = np.ravel(probe(model, trained.spec)).tolist()
+    weights = model.state_dict()
+    if trained.shared:
+        frozen = {name: weights.pop(name) for name in list(weights) if name.startswith(trained.shared)}
+        description["shared"] = f"shared/{fingerprint(frozen)}.safetensors"
+        if not (file := job.folder.parents[1] / description["shared"]).exists():
+            save_tensors(file, frozen)
     with atomic(job.folder) as folder:
-        save_tensors(folder / "model.safetensors", model.state_dict())
+        save_tensors(folder / "model.safetensors", weights)
         write_json(folder / "model.json", description)
         write_csv(folder / "history.csv", trained.history)
         write_csv(folder / "oof.csv", trained.oof)

@@ -26,6 +26,9 @@ class Device:
     def __str__(self) -> str:
         return f"{self.where} in {str(self.dtype).removeprefix('torch.')}"
 
+    def in_float32(self) -> "Device":
+        return Device(self.where, torch.float32)
+
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.where.type, self.dtype, enabled=self.dtype != torch.float32)
 

@@ -1,0 +1,1 @@
+"""Cross-validated image classification, written once for every notebook that needs it."""

@@ -1,0 +1,61 @@
+"""The members' out-of-fold probabilities side by side, and their weighted mean."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from medai_nb.data.pictures import Pictures
+from medai_nb.inference.saved import SavedMember
+
+
+def blend(probabilities: Mapping[str, np.ndarray], weights: Mapping[str, float] | None = None) -> np.ndarray:
+    """The weighted mean of the members that have a row (NaN marks those that do not); equal weights by default."""
+    stacked = np.stack(list(probabilities.values()))
+    given = np.array([1.0 if weights is None else weights.get(name, 0.0) for name in probabilities])
+    present = ~np.isnan(stacked[..., :1])
+    shares = given[:, None, None] * present
+    shares = np.where(shares.sum(0) > 0, shares, present)  # a fold that has only left-out members uses those
+    return (np.nan_to_num(stacked) * shares).sum(0) / shares.sum(0)
+
+
+@dataclass(frozen=True)
+class OutOfFold:
+    """The scored rows of the finished folds. Each member's array is NaN on folds that it was not trained for."""
+
+    rows: np.ndarray
+    truth: np.ndarray
+    groups: np.ndarray
+    members: dict[str, np.ndarray]
+
+    @classmethod
+    def gather(cls, members: Sequence[SavedMember], data: Pictures) -> "OutOfFold":
+        tables: dict[str, list[pd.DataFrame]] = {}
+        for member in members:
+            tables.setdefault(member.name, []).append(member.oof.set_index("id"))
+        joined = {name: pd.concat(parts) for name, parts in tables.items()}
+        rows = np.flatnonzero(data.cases["id"].isin(pd.concat(joined.values()).index))
+        cases = data.cases.iloc[rows]
+        arrays = {name: table.reindex(cases["id"]).to_numpy(float) for name, table in joined.items()}
+        return cls(rows, cases["label"].to_numpy(), cases["group"].to_numpy(), arrays)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, places: np.ndarray) -> "OutOfFold":
+        members = {name: probabilities[places] for name, probabilities in self.members.items()}
+        return OutOfFold(self.rows[places], self.truth[places], self.groups[places], members)
+
+    def only(self, *names: str) -> "OutOfFold":
+        return replace(self, members={name: self.members[name] for name in names})
+
+    @property
+    def complete(self) -> list[str]:
+        """The members that have every row, and can therefore be compared."""
+        return [name for name, probabilities in self.members.items() if not np.isnan(probabilities).any()]
+
+    def table(self, data: Pictures, fold_of: np.ndarray, conclusions: pd.DataFrame) -> pd.DataFrame:
+        """oof.csv: id, fold and true label, then the columns that `predict` gives."""
+        known = {"id": data.cases["id"].to_numpy()[self.rows], "fold": fold_of[self.rows]}
+        return pd.DataFrame(known | {"label": np.array(data.classes)[self.truth]}).join(conclusions)

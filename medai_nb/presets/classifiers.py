@@ -1,0 +1,21 @@
+"""What the image classification notebooks' members have in common."""
+
+from typing import Any
+
+from medai_nb.parameters import Member
+
+DINO_SMALL = "vit_small_patch14_dinov2.lvd142m"
+
+
+class ClassifierMember(Member):
+    preprocess: str = "none"
+    frozen: bool = False  # compute the backbone's features once for all folds, and train only a head on them
+    views: int = 1  # flips and transposes averaged at prediction: 1, 2 (mirror), 4 or 8
+    head_epochs: int = 0  # before `epochs`, with the backbone held still
+    backbone_lr: float = 1.0  # as a share of `lr`
+    dropout: float = 0.0
+    weight_decay: float = 0.01
+
+
+# The decay is the head's regulariser: it forgets over about a hundred steps, whatever the size of the data.
+FROZEN: dict[str, Any] = {"frozen": True, "epochs": 30, "lr": 0.1, "weight_decay": 0.1, "batch_size": 64}
