@@ -3,7 +3,8 @@
 Modules:
 
 - `medai_nb.detection.views`: Other views of an image, with the boxes moved to match: at random in training, and fixed at test time.
-- `medai_nb.evaluation.calibration`: Turning scores into probabilities, and probabilities into decisions."""
+- `medai_nb.evaluation.calibration`: Turning scores into probabilities, and probabilities into decisions.
+- `medai_nb.inference.photo_quality`: Telling a blurred, hazy, too bright or too dark photo from a usable one."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -64,8 +64,8 @@ def write_csv(path: Path, table: "pd.DataFrame") -> None:
 
 
 def read_csv(path: Path) -> "pd.DataFrame":
-    """Read a table that this package wrote: ids stay text, and numbers come back to the last bit."""
+    """Read a table that this package wrote: ids stay text."""
     import pandas as pd
 
     text = {"id": str, "exam": str}
-    return pd.read_csv(path, dtype=text, keep_default_na=False, float_precision="round_trip")
+    return pd.read_csv(path, dtype=text, keep_default_na=False)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any, ClassVar, Generic, Literal, Self, TypeVar
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -27,8 +28,8 @@ DEMO_MARK = "GENERATED"
 
 def _split(value: Any) -> Any:
     """`0`, `"0,1"`, `"[0, 1]"` and `[0, 1]` all become lists."""
-    if isinstance(value, str):
-        return [part.strip(" '\"") for part in value.strip("[]() ").split(",") if part.strip()]
+    if isinstance(value, str | Path):
+        return [part.strip(" '\"") for part in str(value).strip("[]() ").split(",") if part.strip()]
     return value if isinstance(value, list | tuple | range) else [value]
 
 
@@ -41,8 +42,16 @@ def _parse_folds(value: Any) -> Any:
     return sorted({int(part) for part in parts})
 
 
+def _existing_folders(names: tuple[str, ...]) -> tuple[str, ...]:
+    for name in names:
+        if not Path(name).expanduser().is_dir():
+            raise ValueError(f"{name} is not a folder")
+    return names
+
+
 CommaList = BeforeValidator(_split)
 Names = Annotated[tuple[str, ...], CommaList]
+Folders = Annotated[Names, AfterValidator(_existing_folders)]
 Text = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, Path) else value)]
 
 
@@ -71,6 +80,7 @@ class Settings(BaseModel, Generic[AnyMember]):
 
     notebook: ClassVar[str]
     presets: ClassVar[Mapping[str, tuple[Any, ...]]]
+    preset_defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {}  # for parameters that are not a member's
     # What changes the trained models without showing in the members or in the data's content.
     identity_fields: ClassVar[tuple[str, ...]] = ("preset", "n_folds", "seed")
 
@@ -112,7 +122,7 @@ class Settings(BaseModel, Generic[AnyMember]):
         if preset not in cls.presets:
             raise SettingsError(f"There is no preset {preset!r}. {suggest(preset, cls.presets)}")
         try:
-            settings = cls.model_validate(given)
+            settings = cls.model_validate({**cls.preset_defaults.get(preset, {}), **given})
         except ValidationError as error:
             raise SettingsError(describe_faults(error)) from None
         settings.check()

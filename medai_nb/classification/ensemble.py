@@ -33,7 +33,7 @@ class OutOfFold:
     def gather(cls, members: Sequence[SavedMember], data: Pictures) -> "OutOfFold":
         tables: dict[str, list[pd.DataFrame]] = {}
         for member in members:
-            tables.setdefault(member.name, []).append(member.oof.set_index("id"))
+            tables.setdefault(member.name, []).append(member.oof.set_index("id").filter(regex="^p_"))
         joined = {name: pd.concat(parts) for name, parts in tables.items()}
         rows = np.flatnonzero(data.cases["id"].isin(pd.concat(joined.values()).index))
         cases = data.cases.iloc[rows]
@@ -59,3 +59,16 @@ class OutOfFold:
         """oof.csv: id, fold and true label, then the columns that `predict` gives."""
         known = {"id": data.cases["id"].to_numpy()[self.rows], "fold": fold_of[self.rows]}
         return pd.DataFrame(known | {"label": np.array(data.classes)[self.truth]}).join(conclusions)
+
+
+def fit_weights(oof: OutOfFold) -> dict[str, float]:
+    """Weights that sum to 1 and make the blend's log loss least. Equal, if members cannot be compared row by row."""
+    weights = np.full(len(oof.members), 1 / len(oof.members))
+    if len(oof.complete) == len(oof.members):
+        right = np.array([member[np.arange(len(oof)), oof.truth] for member in oof.members.values()]) + 1e-9
+        for _ in range(200):
+            # Expectation maximisation: each row credits the members that gave its true class the most.
+            # One imagined row for each member keeps the weights near equal when there are few real ones.
+            credit = weights * (right / (weights @ right)).sum(1) + 1
+            weights = credit / credit.sum()
+    return dict(zip(oof.members, weights.tolist(), strict=True))

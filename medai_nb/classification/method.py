@@ -44,6 +44,7 @@ class Method:
     network: Callable[["ImageFeatures", Spec], "Classifier"] = linear_classifier
     decode: Callable[[np.ndarray, Spec], np.ndarray] = softmax_decode
     extras: Callable[[pd.DataFrame, Spec], tuple[np.ndarray, ...]] = no_extras  # the head's inputs from metadata
+    probe_metadata: tuple[tuple[str, Any], ...] = ()  # a made-up row of it, as (column, value) pairs
 
     def preparation(self, spec: Spec) -> Callable[[np.ndarray], np.ndarray]:
         """From a frame to what this member's network takes."""
@@ -52,7 +53,7 @@ class Method:
     def build(self, spec: Spec, backbone: "ImageFeatures | None" = None) -> "Classifier":
         from medai_nb.classification.networks import ImageFeatures
 
-        return self.network(backbone or ImageFeatures(spec["arch"], spec["image_size"], spec["frozen"]), spec)
+        return self.network(backbone or ImageFeatures(spec["arch"], spec["image_size"], spec["pooling"]), spec)
 
     def features(self, model: "Classifier", spec: Spec, images: np.ndarray, device: "Device") -> np.ndarray:
         """(n, views, width) for prepared images, rounded as the feature cache rounds them."""
@@ -68,6 +69,11 @@ class Method:
         logits = [exact.infer(model.head, one.astype(np.float32), *extras) for one in features.swapaxes(0, 1)]
         return np.mean([self.decode(one.astype(float), spec) for one in logits], axis=0)
 
+    def novelty(self, model: "Classifier", features: np.ndarray, device: "Device") -> np.ndarray:
+        """How unlike the training images each image is; 0 for a head that keeps no statistics of them."""
+        measure = next((part.novelty for part in model.head.modules() if hasattr(part, "novelty")), None)
+        return device.in_float32().infer(measure, features[:, 0]) if measure else np.zeros(len(features))  # type: ignore[arg-type]
+
     def probe(self, model: Any, spec: Spec) -> np.ndarray:
         """A few features and the log probabilities for a seeded, blotchy picture with a black border."""
         from medai_nb.training.devices import EXACT
@@ -75,7 +81,9 @@ class Method:
         blotches = np.pad(np.random.RandomState(0).randint(30, 256, (12, 16, 3), np.uint8), ((1, 1), (2, 2), (0, 0)))
         image = self.preparation(spec)(self.frame(blotches.repeat(16, 0).repeat(16, 1), spec["frame_size"]))
         features = EXACT.infer(partial(model.backbone.views, count=1), image[None])
-        probabilities = self.probabilities(model, spec, features, pd.DataFrame(index=[0]), EXACT)
+        probabilities = self.probabilities(
+            model, spec, features, pd.DataFrame(dict(self.probe_metadata), index=[0]), EXACT
+        )
         return np.r_[features[0, 0, :16], np.log(probabilities[0] + 0.01)]
 
 

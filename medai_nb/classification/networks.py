@@ -25,19 +25,22 @@ def view(images: Tensor, number: int) -> Tensor:
 class ImageFeatures(PooledBackbone):
     """Images from 0 to 255 to one vector each. The normalisation is saved with the weights.
 
-    `deep` is for frozen networks. Their last layer was shaped for other pictures, and fine detail such as a small
-    lesion is lost by then, so it takes five statistics of every channel at several depths.
+    `pooling` is "mean_max" of the last layer, the network's own "summary", or "deep". The last is for frozen
+    networks on medical images: fine detail such as a small lesion is lost by the last layer, so it takes five
+    statistics of every channel at several depths.
     """
 
     mean: Tensor
     std: Tensor
 
-    def __init__(self, arch: str, image_size: int, deep: bool = False, pretrained: bool | str = False):
+    def __init__(self, arch: str, image_size: int, pooling: str = "mean_max", pretrained: bool | str = False):
         super().__init__(arch, image_size, pretrained)
         for name in ("mean", "std"):
             self.register_buffer(name, 255 * torch.tensor(self.network.pretrained_cfg[name]).view(3, 1, 1))
-        self.deep = deep and hasattr(self.network, "forward_intermediates")
-        if self.deep:
+        self.pooling = (
+            "mean_max" if pooling == "deep" and not hasattr(self.network, "forward_intermediates") else pooling
+        )
+        if self.pooling != "mean_max":
             with torch.no_grad():
                 self.width = self.eval()(torch.zeros(1, 3, image_size, image_size)).shape[1]
 
@@ -46,7 +49,12 @@ class ImageFeatures(PooledBackbone):
 
     def forward(self, images: Tensor) -> Tensor:
         images = self.normalise(images)
-        return self._statistics(images) if self.deep else super().forward(images)
+        if self.pooling == "mean_max":
+            return super().forward(images)
+        return self._statistics(images) if self.pooling == "deep" else self.network(images)
+
+    def extra_repr(self) -> str:
+        return self.pooling  # also tells the feature caches of two poolings apart
 
     def views(self, images: Tensor, count: int) -> Tensor:
         """(b, count, width): the features of the first `count` views, for test-time augmentation."""
@@ -86,6 +94,10 @@ class Standardise(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         return self.dropout(self.norm(features.float())) * self.gain
+
+    def novelty(self, features: Tensor) -> Tensor:
+        """How far the features lie from those of training. The logarithm keeps a few wild ones from deciding."""
+        return self.norm(features.float()).square().log1p().mean(1)
 
 
 class LinearHead(nn.Sequential):

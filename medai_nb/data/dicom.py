@@ -13,7 +13,7 @@ from pydicom.filereader import read_partial
 from pydicom.multival import MultiValue
 from pydicom.tag import BaseTag, Tag
 
-from medai_nb.data.inputs import DICOM_SUFFIXES, PathLike, read_bytes, unopenable
+from medai_nb.data.inputs import DICOM_SUFFIXES, PathLike, open_file, read_bytes, unopenable
 from medai_nb.errors import DataError
 
 SIGNATURE_BYTES = 132
@@ -149,7 +149,7 @@ def read_header(path: PathLike) -> Header:
         raise DataError(f"{path} is {'not a DICOM file' if start else 'empty'}.")
     with suppress(Exception):  # parsing from memory is faster; a longer or damaged header gets a second reading
         return _parse_header(path, io.BytesIO(start))
-    with reporting_damage(path), open(path, "rb") as file:
+    with reporting_damage(path), open_file(path) as file:
         return _parse_header(path, file)
 
 

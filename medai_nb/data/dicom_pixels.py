@@ -8,7 +8,7 @@ from pydicom.encaps import get_frame
 from pydicom.pixels import apply_color_lut, apply_modality_lut, apply_voi, convert_color_space, pixel_array
 
 from medai_nb.data.dicom import Header, decimals, has, reporting_damage, short, text
-from medai_nb.data.inputs import check_pixel_count
+from medai_nb.data.inputs import check_pixel_count, open_file
 from medai_nb.errors import DataError
 
 _PLAIN = frozenset({uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian})
@@ -35,10 +35,15 @@ def stored_values(header: Header, frame: int = 0) -> np.ndarray:
         if word and header.syntax == uid.RLELossless:
             return _read_run_lengths(header, frame, word)
         if header.syntax in _LEFT_TO_PYDICOM:
-            dataset = pydicom.dcmread(header.path, force=True)
+            dataset = _whole_dataset(header)
             dataset.file_meta.TransferSyntaxUID = uid.UID(header.syntax)
             return pixel_array(dataset, index=frame)
     raise DataError(f"{header.path} is compressed as {uid.UID(header.syntax).name}, which is not supported.")
+
+
+def _whole_dataset(header: Header) -> pydicom.FileDataset:
+    with open_file(header.path) as file:
+        return pydicom.dcmread(file, force=True)
 
 
 def is_colour(header: Header) -> bool:
@@ -47,9 +52,9 @@ def is_colour(header: Header) -> bool:
 
 def _read_plain(header: Header, frame: int, word: str) -> np.ndarray:
     pixels = np.empty(header.shape, word)
-    with open(header.path, "rb", buffering=0) as file:
+    with open_file(header.path) as file:
         file.seek(header.pixel_offset + frame * pixels.nbytes)
-        is_whole = file.readinto(pixels.data) == pixels.nbytes
+        is_whole = file.readinto(pixels.data) == pixels.nbytes  # type: ignore[attr-defined]
         is_whole &= file.seek(0, 2) >= header.pixel_offset + header.pixel_length
     if not is_whole or header.pixel_length < header.frames * pixels.nbytes:
         raise DataError(f"{header.path} is cut off: it holds fewer pixels than its header promises.")
@@ -83,7 +88,7 @@ def _read_compressed(header: Header, frame: int) -> np.ndarray:
 
 
 def _codestream(header: Header, frame: int) -> bytes:
-    with open(header.path, "rb") as file:
+    with open_file(header.path) as file:
         file.seek(header.pixel_offset)
         return get_frame(file, frame, number_of_frames=header.frames)
 
@@ -145,7 +150,7 @@ def displayed(header: Header) -> np.ndarray:
     photometric = text(dataset, "PhotometricInterpretation")
     with reporting_damage(header.path):
         if photometric == "PALETTE COLOR":
-            colours = apply_color_lut(stored, pydicom.dcmread(header.path, force=True))[..., :3]
+            colours = apply_color_lut(stored, _whole_dataset(header))[..., :3]
             return (colours >> 8 if colours.max() > 255 else colours).astype(np.uint8)
         if is_colour(header):
             return (stored >> max(0, (short(dataset, "BitsStored") or 8) - 8)).astype(np.uint8)

@@ -23,7 +23,15 @@ from medai_nb.data.dicom import (
     text,
 )
 from medai_nb.data.dicom_pixels import displayed
-from medai_nb.data.inputs import MAX_PIXELS, PICTURE_SUFFIXES, PathLike, check_pixel_count, read_bytes, walk_files
+from medai_nb.data.inputs import (
+    MAX_PIXELS,
+    PICTURE_SUFFIXES,
+    PathLike,
+    check_pixel_count,
+    open_file,
+    read_bytes,
+    walk_files,
+)
 from medai_nb.errors import DataError
 
 # Pillow knows many more formats, some of which start other programs.
@@ -101,7 +109,7 @@ def _has_picture_signature(start: bytes) -> bool:
 def _open_picture(path: PathLike) -> Iterator[Image.Image]:
     """Open a picture by its header, and name the file in whatever goes wrong while it is open."""
     try:
-        with Image.open(path, formats=_FORMATS) as image:
+        with open_file(path) as file, Image.open(file, formats=_FORMATS) as image:
             yield image
     except (DataError, MemoryError):
         raise

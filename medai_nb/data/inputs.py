@@ -1,9 +1,11 @@
 """Input files: find them in the order that a person expects, open them, and refuse oversized ones."""
 
+import io
 import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 from medai_nb.errors import DataError
 
@@ -17,6 +19,12 @@ PICTURE_SUFFIXES = frozenset(
 IMAGE_SUFFIXES = DICOM_SUFFIXES | PICTURE_SUFFIXES
 _LITTER = frozenset({"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "dicomdir"})
 _DIGITS = re.compile(r"(\d+)")
+
+
+def without_extension(name: str) -> str:
+    """An image's name as an id. Other endings stay: in `1.2.840` the last number is no extension."""
+    stem, extension = os.path.splitext(name)
+    return stem if extension.lower() in IMAGE_SUFFIXES else name
 
 
 def is_litter(name: str) -> bool:
@@ -56,10 +64,26 @@ def walk_files(folder: PathLike, _ancestors: frozenset[str] = frozenset()) -> It
             yield Path(entry.path)
 
 
+class Upload(type(Path())):  # type: ignore[misc]
+    """A file that is only in memory. The readers take it in place of a path, so it never touches a disk."""
+
+    data: bytes
+
+    @classmethod
+    def of(cls, data: bytes) -> "Upload":
+        upload = cls("The upload")
+        upload.data = data
+        return upload
+
+
+def open_file(path: PathLike) -> BinaryIO:
+    return io.BytesIO(path.data) if isinstance(path, Upload) else open(path, "rb")
+
+
 def read_bytes(path: PathLike, count: int = -1) -> bytes:
     """The first `count` bytes of a file, or all of them."""
     try:
-        with open(path, "rb") as file:
+        with open_file(path) as file:
             return file.read(count)
     except OSError as error:
         raise unopenable(path, error) from error

@@ -150,7 +150,7 @@ def _describe_copies(rows: pd.DataFrame, copy_set: np.ndarray, classes: Sequence
     """A row per later copy, beside the first of its set, with conflicting labels first."""
     named = rows[["id", "path", "digest"]].assign(label=np.array(classes)[rows["label"]])
     first = named.groupby(copy_set).transform("first")
-    pairs = first.join(named, rsuffix="_copy")[pd.Series(copy_set).duplicated()]
+    pairs = first.join(named.add_suffix("_copy"))[pd.Series(copy_set).duplicated()]
     pairs = pairs.assign(exact=pairs["digest"] == pairs["digest_copy"], conflict=pairs["label"] != pairs["label_copy"])
     return pairs.drop(columns=["digest", "digest_copy"]).sort_values("conflict", ascending=False, kind="stable")
 

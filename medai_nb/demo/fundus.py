@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 import pandas as pd
 
+from medai_nb.demo import save_image
 from medai_nb.files import write_csv
 
 SIZE = 192
@@ -47,11 +48,6 @@ def _photograph(retina: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return np.pad(photo.clip(0, 255).astype(np.uint8), ((tall, tall), (wide, wide), (0, 0)))
 
 
-def _save(path: Path, image: np.ndarray) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(cv2.imencode(path.suffix, image[..., ::-1])[1].tobytes())
-
-
 def write_demo(folder: Path, n_train: int = 300, n_test: int = 20, n_outside_patients: int = 30, seed: int = 0) -> None:
     rng = np.random.default_rng(seed)
     grades = rng.choice(5, n_train + n_test, p=GRADE_SHARES)
@@ -61,7 +57,7 @@ def write_demo(folder: Path, n_train: int = 300, n_test: int = 20, n_outside_pat
     photos[1], photos[3] = photos[0], cv2.resize(photos[2], None, fx=0.8, fy=0.8, interpolation=cv2.INTER_AREA)
     table.loc[[1, 3], "diagnosis"] = grades[0], abs(grades[2] - 1)
     for number, (name, photo) in enumerate(zip(table["id_code"], photos, strict=True)):
-        _save(folder / ("train_images" if number < n_train else "test_images") / f"{name}.png", photo)
+        save_image(folder / ("train_images" if number < n_train else "test_images") / f"{name}.png", photo)
     write_csv(folder / "train.csv", table[:n_train])
     write_csv(folder / "test.csv", table[n_train:][["id_code"]])
     write_csv(folder / "sample_submission.csv", table[n_train:].assign(diagnosis=0))
@@ -69,5 +65,5 @@ def write_demo(folder: Path, n_train: int = 300, n_test: int = 20, n_outside_pat
     eyes = [f"{patient}_{side}" for patient in range(n_outside_patients) for side in ("left", "right")]
     outside = pd.DataFrame({"image": eyes, "level": rng.choice(5, n_outside_patients, p=GRADE_SHARES).repeat(2)})
     for name, grade in outside.to_numpy():
-        _save(folder / "outside" / "eyepacs" / "train" / f"{name}.jpeg", paint_fundus(grade, rng))
+        save_image(folder / "outside" / "eyepacs" / "train" / f"{name}.jpeg", paint_fundus(grade, rng))
     write_csv(folder / "outside" / "eyepacs" / "trainLabels.csv", outside)

@@ -6,6 +6,7 @@ so that a few rows, or a class without any, cannot send them to infinity.
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import TypedDict
 
 import numpy as np
@@ -14,6 +15,7 @@ from scipy.special import expit, logit, softmax
 from medai_nb.evaluation.metrics import log_losses
 
 FLOOR = 1e-6
+PULL = 2.0
 
 
 class Calibration(TypedDict):
@@ -23,34 +25,54 @@ class Calibration(TypedDict):
 
 def calibrate_each(probabilities: np.ndarray, calibration: Calibration) -> np.ndarray:
     """Platt scaling of independent yes-or-no outputs, (n, k)."""
-    return expit(calibration["slope"] * logit(probabilities.clip(FLOOR, 1 - FLOOR)) + calibration["offsets"])
+    return expit(calibration["slope"] * _odds(probabilities) + calibration["offsets"])
 
 
 def calibrate_classes(probabilities: np.ndarray, calibration: Calibration) -> np.ndarray:
     """Temperature scaling of exclusive classes. A class at exactly 0 stays there."""
-    logits = calibration["slope"] * np.log(probabilities.clip(FLOOR)) + calibration["offsets"]
+    logits = calibration["slope"] * _logs(probabilities) + calibration["offsets"]
     return softmax(np.where(probabilities > 0, logits, -np.inf), axis=1)
 
 
 def fit_each(probabilities: np.ndarray, truth: np.ndarray) -> Calibration:
-    return _fit(lambda tried: log_losses(truth, calibrate_each(probabilities, tried)).sum(), probabilities.shape[1])
+    calibrate = partial(calibrate_each, probabilities)
+    return _fit(_odds(probabilities), truth, calibrate, lambda given: log_losses(truth, given).sum())
 
 
 def fit_classes(probabilities: np.ndarray, labels: np.ndarray) -> Calibration:
-    def loss(tried: Calibration) -> float:
-        return -np.log(calibrate_classes(probabilities, tried)[np.arange(len(labels)), labels] + 1e-12).sum()
+    possible = probabilities[np.arange(len(labels)), labels] > 0  # no calibration can mend the other rows
+    probabilities, truth = probabilities[possible], np.eye(probabilities.shape[1], dtype=bool)[labels[possible]]
+    calibrate = partial(calibrate_classes, probabilities)
+    return _fit(_logs(probabilities), truth, calibrate, lambda given: -np.log(given[truth] + 1e-300).sum())
 
-    return _fit(loss, probabilities.shape[1])
+
+def _odds(probabilities: np.ndarray) -> np.ndarray:
+    return logit(probabilities.clip(FLOOR, 1 - FLOOR))
 
 
-def _fit(loss: Callable[[Calibration], float], n_outputs: int) -> Calibration:
+def _logs(probabilities: np.ndarray) -> np.ndarray:
+    return np.log(probabilities.clip(FLOOR))
+
+
+def _fit(
+    logits: np.ndarray,
+    truth: np.ndarray,
+    calibrate: Callable[[Calibration], np.ndarray],
+    loss: Callable[[np.ndarray], float],
+) -> Calibration:
     from scipy.optimize import minimize
 
     def unpack(values: np.ndarray) -> Calibration:
         return {"slope": math.exp(values[0]), "offsets": values[1:].tolist()}
 
-    start, bounds = np.zeros(n_outputs + 1), [(-5, 5)] * (n_outputs + 1)
-    return unpack(minimize(lambda values: loss(unpack(values)) + values @ values, start, bounds=bounds).x)
+    def cost_and_gradient(values: np.ndarray) -> tuple[float, np.ndarray]:
+        given = calibrate(unpack(values))
+        excess = given - truth  # the gradient of either log loss with respect to the logits
+        gradient = np.r_[math.exp(values[0]) * (excess * logits).sum(), excess.sum(0)]
+        return loss(given) + PULL * values @ values, gradient + 2 * PULL * values
+
+    count = logits.shape[1] + 1
+    return unpack(minimize(cost_and_gradient, np.zeros(count), jac=True, bounds=[(-5, 5)] * count).x)
 
 
 def threshold_at(sensitivity: float, truth: np.ndarray, scores: np.ndarray) -> float:

@@ -1,10 +1,13 @@
 """A figure that shows itself in a notebook and in the report, without pyplot's global state."""
 
 import io
+from pathlib import Path
 from typing import Any
 
 from cycler import cycler
 from matplotlib.figure import Figure
+
+from medai_nb.files import atomic
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
@@ -27,6 +30,11 @@ class Picture:
         buffer = io.BytesIO()
         self.figure.savefig(buffer, format=self.format)
         return buffer.getvalue()
+
+    def save(self, path: str | Path) -> None:
+        """In the format that the name asks for."""
+        with atomic(Path(path)) as temporary:
+            self.figure.savefig(temporary, dpi=130)
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, bytes]:
         return {f"image/{self.format}": self.encode()}

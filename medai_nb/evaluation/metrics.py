@@ -1,5 +1,7 @@
 """Metrics in the form that `bootstrap` takes: sort once, then score any weighting of the rows."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from medai_nb.evaluation.intervals import Metric
@@ -16,13 +18,8 @@ def mean(values: np.ndarray) -> Metric:
 
 def auc(truth: np.ndarray, scores: np.ndarray) -> Metric:
     """The chance that a positive outranks a negative; a tie counts half."""
-    ranks, positive = np.unique(scores, return_inverse=True)[1], np.asarray(truth, float)
-
-    def metric(counts: np.ndarray) -> float:
-        positives, negatives = np.bincount(ranks, counts * positive), np.bincount(ranks, counts * (1 - positive))
-        return (positives * (negatives.cumsum() - negatives / 2)).sum() / (positives.sum() * negatives.sum())
-
-    return metric
+    points = roc_points(truth, scores)
+    return lambda counts: float(np.trapezoid(*points(counts)[::-1]))
 
 
 def sensitivity(truth: np.ndarray, called: np.ndarray) -> Metric:
@@ -42,3 +39,14 @@ def log_losses(truth: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
 def confusion(truth: np.ndarray, predicted: np.ndarray, n_classes: int, counts: np.ndarray | None = None) -> np.ndarray:
     """Rows are the truth and columns the prediction, over every class, whether or not it occurs."""
     return np.bincount(truth * n_classes + predicted, counts, n_classes**2).reshape(n_classes, n_classes)
+
+
+def roc_points(truth: np.ndarray, scores: np.ndarray) -> Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]:
+    """For any weighting of the rows, the ROC curve's false and true positive rates, from (0, 0) to (1, 1)."""
+    ranks, positive = np.unique(-np.asarray(scores, float), return_inverse=True)[1], np.asarray(truth, float)
+
+    def points(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        false, true = (np.r_[0, np.bincount(ranks, counts * kind).cumsum()] for kind in (1 - positive, positive))
+        return false / false[-1], true / true[-1]
+
+    return points

@@ -23,7 +23,9 @@ def show_classes(data: Pictures, most: int = 10) -> "Picture":
         :most
     ]
     return show_images(
-        data.frames[rows] if rows else [], [data.classes[label] for label in data.labels[rows]], columns=5
+        data.frames[rows] if rows else [],
+        [data.classes[label] for label in data.labels[rows]],
+        columns=5 + (len(rows) == 6),
     )
 
 

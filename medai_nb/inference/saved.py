@@ -81,6 +81,11 @@ class SavedMember:
         return self._description.get("shared", "")
 
     @property
+    def stamp(self) -> int:
+        """Changes if the member is deleted and trained again, perhaps to other weights on another device."""
+        return _inside(self.folder, "model.safetensors").stat().st_mtime_ns
+
+    @property
     def history(self) -> pd.DataFrame:
         return read_csv(_inside(self.folder, "history.csv"))
 

@@ -1,13 +1,11 @@
 """Parameters and presets of the diabetic retinopathy notebook."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
-from medai_nb.errors import SettingsError
-from medai_nb.parameters import Names, Settings
+from medai_nb.parameters import Folders, Settings
 from medai_nb.presets.classifiers import DINO_SMALL, FROZEN, ClassifierMember
 
 PREPROCESSORS = ("none", "blur", "clahe", "clahe_l")
@@ -56,12 +54,6 @@ class AptosSettings(Settings[AptosMember]):
     notebook: ClassVar[str] = "aptos"
     presets: ClassVar[Mapping[str, tuple[Any, ...]]] = PRESETS
 
-    outside_dirs: Names = ()
+    outside_dirs: Folders = ()
     keep_outside_healthy: bool = False
     sensitivity: float = Field(0.9, gt=0, le=1)
-
-    def check(self) -> None:
-        super().check()
-        for name in self.outside_dirs:
-            if not Path(name).expanduser().is_dir():
-                raise SettingsError(f"outside_dirs names {name!r}, which is not a folder.")

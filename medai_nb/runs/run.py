@@ -78,27 +78,35 @@ class Run:
         shown = os.path.relpath(self.folder, root) if self.folder.is_relative_to(root) else self.folder
         return f"{shown}: fold {', '.join(map(str, self.folds))} of {self.n_folds}, on {self.device}"
 
-    def train(self, function: Callable[[Job], Trained], *, part: str = "", probe: Probe | None = None) -> Stage:
+    def train(
+        self,
+        function: Callable[[Job], Trained],
+        *,
+        part: str = "",
+        probe: Probe | None = None,
+        only: Callable[[Any], object] = lambda member: True,
+    ) -> Stage:
         """Call `function` for each chosen member on each requested fold, unless that result is already saved.
 
         The stage's key covers the function and all that it names, so an edit to any of those trains anew.
-        `part` names a stage that is not the last; the last one needs a `probe`.
+        `part` names a stage that is not the last; the last one needs a `probe`. `only` picks the members that it is for.
         """
-        names = tuple(member.name for member in self.settings.ensemble)
+        names = tuple(member.name for member in self.settings.ensemble if only(member))
         stage = Stage(self.folder, names, self.n_folds, part, fingerprint(self.key, function, probe))
-        jobs = [self._job(stage, member, fold) for fold in self.folds for member in self.settings.chosen]
+        jobs = [self._job(stage, member, fold) for fold in self.folds for member in filter(only, self.settings.chosen)]
         for job in jobs:
             complete(job, function, probe, seen=set(self.data.cases["digest"].iloc[job.train]))
         return stage
 
-    def publish(self, stage: Stage, summarise: Callable[[list[SavedMember]], Results]) -> Results:
-        """Rebuild the top-level files from every finished member of the last stage."""
+    def publish(self, stage: Stage | list[Stage], summarise: Callable[[list[SavedMember]], Results]) -> Results:
+        """Rebuild the top-level files from every finished member of the last stage, or of several side by side."""
+        stages = stage if isinstance(stage, list) else [stage]
         with locked(self.folder / "ensemble.json"):
-            members = stage.finished()
+            members = [member for one in stages for member in one.finished()]
             results = summarise(members)
             folds = sorted({member.fold for member in members})
             ensemble = {
-                "stage": stage.key,
+                "stage": "+".join(one.key for one in stages),
                 "members": [member.folder.relative_to(self.folder).as_posix() for member in members],
                 "folds": folds,
             } | results.fitted
@@ -121,7 +129,7 @@ class Run:
         """
         with locked(self.folder / "ensemble.json"):
             saved = SavedRun(self.folder)
-            weights = [(member.folder / "model.safetensors").stat().st_mtime_ns for member in saved.members]
+            weights = [member.stamp for member in saved.members]
             key = fingerprint(predict, choices, saved.ensemble, weights, str(self.device))
             memo = self.settings.machine.cache / "submissions" / f"{key}.csv"
             if not memo.exists():

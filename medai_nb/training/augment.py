@@ -1,6 +1,7 @@
 """Augmentation of whole batches, (batch, channels, height, width) floats, on whichever device they are."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -17,6 +18,12 @@ def chance(images: Tensor, probability: float) -> Tensor:
     return uniform(images, 0, 1) < probability
 
 
+def sometimes(images: Tensor, probability: float, change: Callable[[Tensor], Tensor]) -> Tensor:
+    """Change a random share of the batch, and spend nothing on the rest."""
+    chosen = chance(images, probability)
+    return images.index_put((chosen,), change(images[chosen])) if chosen.any() else images
+
+
 def warp(
     images: Tensor,
     *,
@@ -24,11 +31,13 @@ def warp(
     zoom: tuple[float, float] = (1, 1),
     shift: float = 0,
     mirror: Tensor | None = None,
-    fill: float | Tensor = 0,
+    distort: Tensor | None = None,
+    fill: float | Tensor | None = 0,
 ) -> Tensor:
     """Rotate, zoom and shift each square image at random, and mirror those marked, in a single resampling.
 
-    `shift` is a fraction of the side, and `fill` is the value outside the original.
+    `shift` is a fraction of the side, and so is `distort`, each image's amount of smooth random bending. `fill` is
+    the value outside the original; with None the image is reflected there.
     """
     angle = uniform(images, -1, 1) * math.radians(degrees)
     scale = 1 / uniform(images, *zoom)
@@ -37,6 +46,11 @@ def warp(
     across, down = uniform(images, -2 * shift, 2 * shift), uniform(images, -2 * shift, 2 * shift)
     matrices = torch.stack([side * cos, -sin, across, side * sin, cos, down], dim=1).view(-1, 2, 3)
     grid = functional.affine_grid(matrices, list(images.shape), align_corners=False)
+    if distort is not None:
+        knots = torch.randn(len(images), 2, 5, 5, device=images.device) * 2 * distort.view(-1, 1, 1, 1)
+        grid = grid + functional.interpolate(knots, images.shape[2:], mode="bilinear").permute(0, 2, 3, 1)
+    if fill is None:
+        return functional.grid_sample(images, grid, padding_mode="reflection", align_corners=False)
     return functional.grid_sample(images - fill, grid, align_corners=False) + fill
 
 

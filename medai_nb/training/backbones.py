@@ -1,5 +1,8 @@
 """timm networks as feature extractors."""
 
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -43,12 +46,28 @@ def _check_name(arch: str, needs_weights: bool) -> None:
 
 def feature_map(backbone: Any, images: Tensor) -> Tensor:
     """The last features as (batch, places, channels), whichever way the network lays them out."""
-    features = backbone.forward_features(images.contiguous(memory_format=torch.channels_last))
+    return as_places(backbone, backbone.forward_features(images.contiguous(memory_format=torch.channels_last)))
+
+
+def as_places(backbone: Any, features: Tensor) -> Tensor:
     if features.ndim == 3:
         return features[:, getattr(backbone, "num_prefix_tokens", 0) :]
     if getattr(backbone, "output_fmt", "NCHW") == "NHWC":
         return features.flatten(1, 2)
     return features.flatten(2).transpose(1, 2)
+
+
+@contextmanager
+def stage_output(backbone: Any, stage: int) -> Iterator[list[Tensor]]:
+    """A list that receives a stage's square maps, (batch, channels, side, side), whenever the network runs."""
+    maps: list[Tensor] = []
+
+    def keep(module: nn.Module, inputs: Any, features: Tensor) -> None:
+        places = as_places(backbone, features)
+        maps.append(places.transpose(1, 2).unflatten(2, (math.isqrt(places.shape[1]), -1)))
+
+    with backbone.get_submodule(backbone.feature_info[stage]["module"]).register_forward_hook(keep):
+        yield maps
 
 
 class PooledBackbone(nn.Module):

@@ -1,0 +1,60 @@
+"""Why an ensemble helps, and the report sections of a plain classifier."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from medai_nb.classification.ensemble import OutOfFold
+from medai_nb.data.pictures import Pictures
+from medai_nb.evaluation.intervals import Score
+from medai_nb.evaluation.picture_report import copy_sections, plot_confusion, show_worst
+from medai_nb.evaluation.plots import learning_section, picture, plot_calibration
+from medai_nb.evaluation.report import Section
+from medai_nb.evaluation.shortcuts import shortcut_section
+from medai_nb.inference.saved import SavedMember
+
+if TYPE_CHECKING:
+    from medai_nb.evaluation.figures import Picture
+
+
+def plot_ensemble(oof: OutOfFold, alone: Mapping[str, Score], growing: Mapping[str, Score]) -> "Picture":
+    """How often each pair of members disagrees, and the accuracy as they are added one by one."""
+    names, places = list(alone), np.arange(len(alone))
+    answers = np.array([oof.members[name].argmax(1) for name in names]).reshape(len(names), len(oof))
+    disagreement = (answers[:, None] != answers).mean(2)
+    plot = picture(1, 2, (5, 3.8))
+    pairs, gains = plot.axes
+    pairs.imshow(disagreement, cmap="Blues", vmin=0, vmax=1.6 * disagreement.max(initial=0.01))
+    for (row, column), share in np.ndenumerate(disagreement):
+        pairs.text(column, row, f"{share:.0%}", ha="center", va="center")
+    pairs.set_xticks(places, names, rotation=20)
+    pairs.set_yticks(places, names)
+    pairs.set_title("photos on which two members disagree", fontsize=10)
+    values, lows, highs = np.reshape(list(growing.values()), (-1, 3)).T
+    gains.fill_between(places, lows, highs, color="#e3edf5", label="95% interval")
+    gains.plot(places, values, "o-", label="ensemble so far")
+    gains.plot(places, [score.value for score in alone.values()], "s", label="that member alone")
+    gains.set_xticks(places, [f"+ {name}" if place else name for place, name in enumerate(names)], rotation=20)
+    gains.set(ylabel="accuracy")
+    gains.legend(frameon=False, fontsize=8, ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1))
+    return plot
+
+
+def class_sections(
+    data: Pictures, members: Sequence[SavedMember], oof: OutOfFold, conclusions: pd.DataFrame, shortcut: Score
+) -> list[Section]:
+    chances = conclusions[[f"p_{name}" for name in data.classes]].to_numpy()
+    predicted = chances.argmax(1)
+    given = [f"{data.classes[label]} ({sure:.0%})" for label, sure in zip(predicted, chances.max(1), strict=True)]
+    worst = show_worst(data, oof.rows, -chances[np.arange(len(oof)), oof.truth], given)
+    calibration = plot_calibration({"the predicted class": ((predicted == oof.truth).astype(float), chances.max(1))})
+    return [
+        shortcut_section("an accuracy of", shortcut, chance=np.bincount(oof.truth).max() / len(oof)),
+        Section("Confusion matrix", "Counts of photos.", plot_confusion(oof.truth, predicted, data.classes)),
+        Section("Calibration", "A well calibrated model lies on the diagonal.", calibration),
+        Section("Worst cases", "The photos whose label was given the least probability.", worst),
+        learning_section({"members": members}),
+        *copy_sections(data),
+    ]

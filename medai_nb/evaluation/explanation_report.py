@@ -1,0 +1,94 @@
+"""Explanations of out-of-fold predictions, for notebooks and reports."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from medai_nb.classification.ensemble import OutOfFold, blend
+from medai_nb.classification.method import Method
+from medai_nb.classification.predictor import LoadedMembers
+from medai_nb.data.images import showable
+from medai_nb.data.pictures import Pictures
+from medai_nb.evaluation.explanation import Explanation, plot_explanations
+from medai_nb.evaluation.report import Section
+from medai_nb.files import atomic
+from medai_nb.fingerprints import fingerprint
+from medai_nb.inference.saved import SavedMember
+
+if TYPE_CHECKING:
+    from medai_nb.training.devices import Device
+
+REPORT_CALLS = 200
+
+
+@dataclass
+class HeldOutReader:
+    """Shows altered copies of a validation image to the members of its own fold, and remembers their answers."""
+
+    method: Method
+    members: Sequence[SavedMember]
+    data: Pictures
+    device: "Device"
+    _loaded: dict[int, LoadedMembers] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.fold_of = {name: member.fold for member in self.members for name in member.oof["id"]}
+
+    def knows(self, row: int) -> bool:
+        return self.data.cases["id"].iat[row] in self.fold_of
+
+    def read(self, row: int, images: np.ndarray) -> dict[str, np.ndarray]:
+        case = self.data.cases.iloc[[row] * len(images)]
+        fold = self.fold_of[case["id"].iat[0]]
+        own = [member for member in self.members if member.fold == fold]
+        stamps = [(member.folder, member.stamp) for member in own]
+        key = fingerprint(stamps, images, case[self.data.metadata], str(self.device))
+        memo = self.data.frames.machine.cache / "answers" / f"{key}.npy"
+        if not memo.exists():
+            if fold not in self._loaded:
+                self._loaded = {fold: LoadedMembers(own, self.device, self.method)}
+            answers = self._loaded[fold].member_probabilities(images, case)
+            with atomic(memo) as temporary:
+                np.save(temporary, np.stack(list(answers.values())))
+        return dict(zip((member.name for member in own), np.load(memo), strict=True))
+
+    def blended(self, row: int, weights: Mapping[str, float] | None, images: np.ndarray) -> np.ndarray:
+        return blend(self.read(row, images), weights)
+
+    def explain(
+        self, explain: Callable[..., Explanation], row: int, label: int, weights: Mapping[str, float] | None = None
+    ) -> Explanation:
+        found = explain(partial(self.blended, row, weights), self.data.frames[[row]][0], label, max_calls=REPORT_CALLS)
+        return replace(found, name=self.data.classes[label])
+
+
+def right_and_wrong(data: Pictures, oof: OutOfFold, probabilities: np.ndarray, count: int = 1) -> list[tuple[int, int]]:
+    """(row, predicted class) for right predictions of middling confidence, then for the most confident wrong ones."""
+    cases = pd.DataFrame({"sure": probabilities.max(1), "given": probabilities.argmax(1)}, oof.rows).dropna()
+    right = cases["given"] == pd.Series(oof.truth, oof.rows)[cases.index]
+    typical = (cases["sure"][right] - cases["sure"][right].quantile(0.3)).abs().sort_values(kind="stable")
+    ranked = typical.index, cases["sure"][~right].sort_values(ascending=False, kind="stable").index
+    return [(row, int(cases["given"][row])) for rows in ranked for row in showable(data.cases["path"][rows], count)]
+
+
+def explanation_section(
+    explain: Callable[..., Explanation],
+    method: Method,
+    members: Sequence[SavedMember],
+    data: Pictures,
+    oof: OutOfFold,
+    device: "Device",
+) -> Section:
+    """LIME for one right and one wrong prediction of the first member; the whole ensemble would take minutes."""
+    name = members[0].name
+    reader = HeldOutReader(method, [member for member in members if member.name == name], data, device)
+    rows = [
+        (f"labelled {data.classes[data.labels[row]]}", [(name, reader.explain(explain, row, given))])
+        for row, given in right_and_wrong(data, oof, oof.members[name])
+    ]
+    text = "LIME on validation images, for the class that the first member chose: right, then wrong if it ever was."
+    return Section("Explanations", text, plot_explanations(rows) if rows else None)

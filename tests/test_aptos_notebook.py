@@ -1,0 +1,59 @@
+"""The notebook, run through papermill as users run it."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import medai_nb
+from medai_nb import aptos
+from medai_nb.errors import RunError
+from medai_nb.files import read_csv
+
+
+@pytest.fixture(scope="module")
+def run(run_notebook):
+    return run_notebook("01_aptos")
+
+
+@pytest.fixture(scope="module")
+def data(run, run_notebook):
+    return next((run_notebook.home / ".cache" / "demo").glob("aptos-*"))
+
+
+def test_the_demo_learns_and_scores_only_competition_photos_of_its_fold(run, data):
+    from sklearn.metrics import cohen_kappa_score
+
+    oof, folds = read_csv(run / "oof.csv"), read_csv(run / "folds.csv")
+    truth = pd.read_csv(data / "train.csv", dtype={"id_code": str}).set_index("id_code")["diagnosis"]
+    assert set(oof["id"]) == set(folds["id"][folds["fold"] == 0]) & set(truth.index)
+    kappa = json.loads((run / "metrics.json").read_text())["qwk"]
+    assert kappa["value"] == pytest.approx(cohen_kappa_score(truth[oof["id"]], oof["prediction"], weights="quadratic"))
+    assert kappa["low"] > 0.7
+    assert "Shortcut check" in (run / "report.html").read_text()
+
+
+def test_a_loaded_run_gives_the_submission_in_input_order(run, data):
+    submission = pd.read_csv(run / "submission.csv", dtype={"id_code": str})[::-1]
+    predictions = medai_nb.load(run).predict([data / "test_images" / f"{name}.png" for name in submission["id_code"]])
+    assert predictions[["id", "prediction"]].to_numpy().tolist() == submission.to_numpy().tolist()
+    np.testing.assert_allclose(predictions[[f"p_{grade}" for grade in range(5)]].sum(axis=1), 1)
+    assert predictions["note"].str.startswith("demo model").all()
+
+
+def test_a_run_does_not_load_with_another_preprocessor(run, monkeypatch):
+    for name in aptos.PREPROCESSORS:
+        monkeypatch.setitem(aptos.PREPROCESSORS, name, np.invert)
+    with pytest.raises(RunError, match="edited notebook cell"):
+        medai_nb.load(run)
+
+
+def test_frozen_members_share_one_backbone_and_predict_as_they_validated(run, data, run_notebook):
+    frozen = run_notebook("01_aptos", preset="fast", arch="test_vit", pretrained=False, image_size=64, epochs=3, fold=1)
+    assert len(list((frozen / "shared").iterdir())) == 1
+    model = medai_nb.load(frozen)
+    saved = next(member for member in model.run.members if member.name == model.models[0][0]).oof[:8]
+    frames = [aptos.frame(medai_nb.read_image(data / "train_images" / f"{name}.png"), 64) for name in saved["id"]]
+    now = model.member_probabilities(frames, saved)[model.models[0][0]]
+    np.testing.assert_allclose(now, saved.filter(regex="^p_"), atol=0.02)

@@ -1,0 +1,120 @@
+"""The run folder, with a model that is only a mean."""
+
+import json
+import shutil
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import medai_nb
+from medai_nb.errors import RunError, SettingsError
+from medai_nb.inference.saved import SavedRun
+from medai_nb.presets.rsna_pe import PESettings
+from medai_nb.runs.run import Results, Run
+from medai_nb.runs.stages import NO_HISTORY, Trained
+
+
+@dataclass
+class Cases:
+    key: str = "content"
+    prefix: str = "00"
+    notes: list = field(default_factory=list)
+
+    @property
+    def cases(self):
+        numbers = np.arange(20)
+        ids = [f"{self.prefix}{number}" for number in numbers]
+        return pd.DataFrame({"id": ids, "group": numbers // 2, "digest": numbers.astype(str), "stratum": 0})
+
+
+def build(spec):
+    return torch.nn.Linear(1, 1)
+
+
+def probe(model, spec):
+    return model(torch.ones(1)).detach().numpy()
+
+
+def learn(job):
+    assert not set(job.train // 2) & set(job.valid // 2)
+    return Trained(build({}), {"donor": job.donor and job.donor.fold}, NO_HISTORY, pd.DataFrame({"row": job.valid}))
+
+
+def summarise(members):
+    return Results(pd.concat(member.oof for member in members), {}, [])
+
+
+def finish(folder, function=learn, data=None, **parameters):
+    run = Run(PESettings.of(out_dir=folder, **{"members": "first"} | parameters), data or Cases())
+    run.publish(run.train(function, probe=probe), summarise)
+    return SavedRun(folder)
+
+
+@pytest.fixture(autouse=True)
+def _empty_project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_folds_added_later_join_the_run_and_nothing_is_trained_twice(capsys):
+    finish("run", fold=1)
+    saved = finish("run", fold="all")
+    assert capsys.readouterr().out.count("already trained") == 1
+    assert saved.ensemble["folds"] == [0, 1, 2, 3, 4]
+    assert sorted(pd.read_csv("run/oof.csv")["row"]) == list(range(20))
+
+
+def test_an_edited_function_trains_anew_and_loses_nothing():
+    before = finish("run", fold="0,1").members
+    after = finish("run", lambda job: learn(job), fold=0).members
+    assert [member.fold for member in after] == [0]
+    assert after[0].folder != before[0].folder
+    assert [member.folder for member in finish("run", fold=0).members] == [member.folder for member in before]
+
+
+@pytest.mark.parametrize(("change", "named"), [({"epochs": 1}, "epochs"), ({"data": Cases("other")}, "data")])
+def test_another_identity_is_refused(change, named):
+    finish("run")
+    with pytest.raises(RunError, match=rf"other settings or data \({named}\)"):
+        finish("run", **change)
+
+
+def test_a_folder_with_someone_s_own_results_is_not_overwritten(tmp_path):
+    (tmp_path / "submission.csv").write_text("mine")
+    with pytest.raises(RunError, match="not a run folder"):
+        finish(tmp_path)
+    assert (tmp_path / "submission.csv").read_text() == "mine"
+
+
+def test_weights_do_not_load_into_other_code():
+    (member,) = finish("run").members
+    member.load(build, probe)
+    with pytest.raises(RunError, match="edited notebook cell"):
+        member.load(build, lambda model, spec: probe(model, spec) + 0.1)
+
+
+@pytest.mark.parametrize(
+    ("file", "change", "message"),
+    [
+        ("config.json", {"format_version": 99}, "Upgrade medai_nb"),
+        ("config.json", {"kind": "os"}, "does not have"),
+        ("ensemble.json", {"members": ["../elsewhere"]}, "points outside"),
+    ],
+)
+def test_a_foreign_run_folder_is_refused(tmp_path, file, change, message):
+    shutil.copytree(finish("run").members[0].folder, "elsewhere")
+    path = tmp_path / "run" / file
+    path.write_text(json.dumps(json.loads(path.read_text()) | change))
+    with pytest.raises(RunError, match=message):
+        medai_nb.load("run")
+
+
+def test_init_from_never_brings_in_a_validation_patient():
+    finish("first", fold="0,1")
+    assert [m.spec["donor"] for m in finish("second", init_from="first", fold="0,1", seed=5).members] == [0, 1]
+    with pytest.raises(SettingsError, match="trained on validation cases of fold 2"):
+        finish("second", init_from="first", fold=2, seed=5)
+    with pytest.raises(SettingsError, match="trained on validation cases"):
+        finish("renamed", data=Cases(prefix="copy"), init_from="first", fold="all", seed=5)

@@ -1,0 +1,141 @@
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+
+from medai_nb.errors import RunError, SettingsError
+from medai_nb.runs.stages import Job
+from medai_nb.training import augment, callbacks
+from medai_nb.training.backbones import PooledBackbone, create_backbone
+from medai_nb.training.devices import EXACT, Device
+from medai_nb.training.feeds import Feed, Loader
+from medai_nb.training.loop import Schedule, fit
+
+IMAGES = np.random.default_rng(0).normal(size=(33, 2, 6, 6)).astype("f")
+TARGETS = IMAGES.mean((2, 3))
+
+
+class Small(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.backbone = nn.Conv2d(2, 4, 3)
+        self.head = nn.Sequential(nn.BatchNorm2d(4), nn.Flatten(), nn.Dropout(0.2), nn.Linear(64, 2))
+
+    def forward(self, images):
+        return self.head(self.backbone(images))
+
+
+def train(folder, schedule, device=EXACT, seed=0, loss=functional.mse_loss):
+    def load(rows, rng):
+        return IMAGES[rows] + rng.normal(0, 0.01, IMAGES[rows].shape), TARGETS[rows]
+
+    torch.manual_seed(seed)
+    model, rows = Small(), np.arange(33)
+    job = Job(None, 0, rows, rows, seed, device, folder / "member-key")
+    feeds = Feed(rows, load), Feed(rows[:5], load)
+    history = fit(job, model, loss, feeds, schedule, augment=lambda x, y: (augment.jitter(x, offset=0.01), y))
+    return model, history
+
+
+def failing_after(steps, fault):
+    calls = iter(range(10**6))
+
+    def loss(output, target):
+        return functional.mse_loss(output, target) * (fault() if next(calls) >= steps else 1)
+
+    return loss
+
+
+def interrupt():
+    raise KeyboardInterrupt
+
+
+def same_weights(first, second):
+    return all(
+        torch.equal(a, b) for a, b in zip(first.state_dict().values(), second.state_dict().values(), strict=True)
+    )
+
+
+@pytest.fixture(autouse=True)
+def _save_every_epoch(monkeypatch):
+    monkeypatch.setattr(callbacks, "CHECKPOINT_SECONDS", 0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("steps", [8, 21])
+def test_resuming_gives_the_unbroken_run_bit_for_bit(tmp_path, dtype, steps, capsys):
+    schedule, device = Schedule(3, 0.01, 8, accumulate=2, head_epochs=2), Device(torch.device("cpu"), dtype)
+    unbroken, expected = train(tmp_path / "a", schedule, device)
+    with pytest.raises(KeyboardInterrupt):
+        train(tmp_path / "b", schedule, device, loss=failing_after(steps, interrupt))
+    resumed, history = train(tmp_path / "b", schedule, device)
+    assert f"resuming after epoch {steps // 6}" in capsys.readouterr().out
+    assert same_weights(unbroken, resumed)
+    assert history.drop(columns="seconds").equals(expected.drop(columns="seconds"))
+
+
+def test_it_learns_and_the_seed_matters(tmp_path):
+    model, history = train(tmp_path / "a", Schedule(15, 0.01, 8))
+    assert history["valid_loss"].iloc[-1] < history["valid_loss"].iloc[0] / 3
+    assert not same_weights(model, train(tmp_path / "b", Schedule(15, 0.01, 8), seed=1)[0])
+
+
+def test_the_backbone_stays_still_in_the_head_phase(tmp_path):
+    torch.manual_seed(0)
+    start = Small()
+    with pytest.raises(KeyboardInterrupt):
+        train(tmp_path, Schedule(2, 0.01, 8, head_epochs=2), loss=failing_after(13, interrupt))
+    from safetensors.torch import load_file
+
+    saved = load_file(tmp_path / "member-key.checkpoint")
+    assert torch.equal(saved["model/model.backbone.weight"], start.backbone.weight)
+    assert not torch.equal(saved["model/model.head.3.weight"], start.head[3].weight)
+
+
+def test_a_nan_loss_stops_the_run_and_keeps_the_good_checkpoint(tmp_path):
+    schedule = Schedule(4, 0.01, 8)
+    with pytest.raises(RunError, match="became nan in epoch 2"):
+        train(tmp_path / "a", schedule, loss=failing_after(8, lambda: float("nan")))
+    assert same_weights(train(tmp_path / "a", schedule)[0], train(tmp_path / "b", schedule)[0])
+
+
+def test_a_damaged_checkpoint_starts_again(tmp_path):
+    (tmp_path / "member-key.checkpoint").write_bytes(b"cut off")
+    assert same_weights(train(tmp_path, Schedule(2, 0.01, 8))[0], train(tmp_path / "b", Schedule(2, 0.01, 8))[0])
+
+
+@pytest.mark.parametrize(("count", "batch_size"), [(33, 8), (3, 2), (17, 16), (2, 64)])
+def test_every_row_comes_once_and_never_alone(count, batch_size):
+    batches = [
+        rows.tolist() for (rows,) in Loader(Feed(np.arange(count), lambda rows, rng: (rows,)), batch_size, 0, EXACT)
+    ]
+    assert sorted(row for batch in batches for row in batch) == list(range(count))
+    assert min(map(len, batches)) >= 2
+
+
+def test_warp_mirrors_only_the_marked_images():
+    images = torch.rand(2, 1, 8, 8)
+    warped = augment.warp(images, mirror=torch.tensor([True, False]))
+    torch.testing.assert_close(warped, torch.stack([images[0].flip(-1), images[1]]))
+
+
+def test_a_local_weights_file_is_used(tmp_path):
+    from safetensors.torch import save_file
+
+    weights = create_backbone("test_resnet", 64).state_dict()
+    save_file(weights, tmp_path / "weights.safetensors")
+    loaded = create_backbone("test_resnet", 64, str(tmp_path / "weights.safetensors"))
+    assert torch.equal(loaded.conv1[0].weight, weights["conv1.0.weight"])
+
+
+@pytest.mark.parametrize("arch", ["resnet_18", "hf-hub:someone/model", "local-dir:/tmp"])
+def test_only_timm_s_own_names_are_built(arch):
+    with pytest.raises(SettingsError, match="timm has no network"):
+        create_backbone(arch, 64)
+
+
+@pytest.mark.parametrize("arch", ["test_vit", "test_convnext", "swin_tiny_patch4_window7_224", "mobilenetv3_small_100"])
+def test_any_family_of_backbone_pools_to_its_stated_width(arch):
+    backbone = PooledBackbone(arch, 64)
+    assert backbone(torch.rand(2, 3, 64, 64)).shape == (2, backbone.width)
