@@ -85,12 +85,12 @@ def _read_submission(path: Path) -> PredictionFile:
             if bare in file.images:
                 raise DataError(f"{path} has several rows for the image {bare}.")
             file.images[bare] = {label: boxes for label, boxes in found.items() if label != NONE}
-        elif found.keys() <= set(STUDY_CLASSES):
+        elif found and found.keys() <= set(STUDY_CLASSES):
             file.studies[name[: -len("_study")]] = np.array(
                 [found.get(c, NO_BOXES)[:, 4].max(initial=0) for c in STUDY_CLASSES]
             )
         else:
-            raise DataError(f"{path}, {name}: a study's classes are {', '.join(STUDY_CLASSES)}.")
+            raise DataError(f"{path}, {name}: a study needs confidences for some of {', '.join(STUDY_CLASSES)}.")
     return file
 
 
@@ -101,7 +101,7 @@ def _read_coco(path: Path) -> PredictionFile:
         fault = error.errors()[0]
         place = " ".join(["entry", *map(str, fault["loc"][:2])]) if fault["loc"] else "its content"
         raise DataError(
-            f"{path} is not a list of COCO results with image_id, category_id, bbox and score ({place}: {fault['msg']})."
+            f"{path} is not a list of results with image_id, category_id, bbox and score ({place}: {fault['msg']})."
         ) from None
     rows: dict[str, dict[str, list[list[float]]]] = {}
     originals: dict[tuple[str, str], Name] = {}

@@ -1,0 +1,86 @@
+"""Boxes as the COVID competition writes them in a table cell. Text is parsed, never evaluated."""
+
+import json
+import math
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+import numpy as np
+
+from medai_nb.data.tables import Table
+from medai_nb.errors import DataError
+
+STUDY_CLASSES = ["negative", "typical", "indeterminate", "atypical"]
+OPACITY, NONE = "opacity", "none"
+_BLANK = frozenset({"", "nan", "na", "n/a", "null", "none"})
+_STRAIGHT_QUOTES = str.maketrans(dict.fromkeys("'\u2018\u2019\u201c\u201d", '"'))
+
+Parsed = TypeVar("Parsed")
+
+
+def parse_column(table: Table, column: str, parse: Callable[[str], Parsed]) -> list[Parsed]:
+    """`parse` of every cell. Its ValueError becomes a message that names the row."""
+    parsed = []
+    for row, cell in table.frame[column].items():
+        try:
+            parsed.append(parse(cell))
+        except ValueError as error:
+            raise DataError(f"{table.path}, column {column!r}, row {row}: {error}.") from None
+    return parsed
+
+
+def parse_boxes(cell: str) -> np.ndarray:
+    """`[{'x': 1, 'y': 2, 'width': 3, 'height': 4}]` to rows of left, top, right and bottom."""
+    try:
+        items = [] if cell.casefold() in _BLANK else json.loads(cell.translate(_STRAIGHT_QUOTES))
+        boxes = np.array([[float(item[key]) for key in ("x", "y", "width", "height")] for item in items]).reshape(-1, 4)
+    except (ValueError, TypeError, KeyError, RecursionError, OverflowError):
+        raise ValueError(f"expected a list of boxes with x, y, width and height, found {cell[:60]!r}") from None
+    if not (np.isfinite(boxes).all() and (boxes[:, 2:] > 0).all()):
+        raise ValueError("a box needs finite numbers, and a width and height above 0")
+    return np.c_[boxes[:, :2], boxes[:, :2] + boxes[:, 2:]]
+
+
+def format_boxes(boxes: np.ndarray) -> str:
+    """The inverse of `parse_boxes`."""
+    rows = np.c_[boxes[:, :2], boxes[:, 2:4] - boxes[:, :2]].round(5).tolist()
+    return str([dict(zip(("x", "y", "width", "height"), row, strict=True)) for row in rows]) if rows else ""
+
+
+def parse_predictions(cell: str) -> dict[str, np.ndarray]:
+    """Repeats of `class confidence left top right bottom` to each class's rows of four corners and a confidence."""
+    words = [] if cell.casefold() in _BLANK else cell.split()
+    if len(words) % 6:
+        raise ValueError(f"expected repeats of class, confidence and four corners, but found {len(words)} words")
+    found: dict[str, list[list[float]]] = {}
+    for start in range(0, len(words), 6):
+        confidence, *corners = map(float, words[start + 1 : start + 6])
+        if not (0 <= confidence <= 1 and all(map(math.isfinite, corners))):
+            raise ValueError(
+                f"{' '.join(words[start : start + 6])!r} needs a confidence from 0 to 1 and finite corners"
+            )
+        found.setdefault(words[start].casefold(), []).append([*corners, confidence])
+    return {name: np.array(rows) for name, rows in found.items()}
+
+
+def parse_opacities(cell: str) -> np.ndarray:
+    """The `opacity` rows of a prediction string, which may also hold `none`."""
+    found = parse_predictions(cell)
+    if others := found.keys() - {OPACITY, NONE}:
+        raise ValueError(f"expected the classes opacity and none, found {min(others)!r}")
+    return found.get(OPACITY, np.empty((0, 5)))
+
+
+def format_predictions(boxes: np.ndarray, name: str = OPACITY) -> str:
+    """The inverse of `parse_predictions`, for one class."""
+    return " ".join("{} {:.7g} {:.7g} {:.7g} {:.7g} {:.7g}".format(name, box[4], *box[:4]) for box in boxes.tolist())
+
+
+def format_classes(names: Iterable[str], confidences: Iterable[float]) -> str:
+    """A class of a whole image or study is written as a one-pixel box."""
+    return " ".join(f"{name} {value:.7g} 0 0 1 1" for name, value in zip(names, confidences, strict=True))
+
+
+def rescale(boxes: np.ndarray, across: float, down: float) -> np.ndarray:
+    """Boxes, with or without their confidences, in other units."""
+    return boxes * np.array([across, down, across, down, 1])[: boxes.shape[1]]

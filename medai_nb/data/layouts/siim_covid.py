@@ -1,0 +1,261 @@
+"""The SIIM-FISABIO-RSNA COVID-19 layout: two label tables, and images anywhere below train/ and test/."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+import pandas as pd
+
+from medai_nb.classification.predictor import find_images
+from medai_nb.data import box_text
+from medai_nb.data.box_text import STUDY_CLASSES
+from medai_nb.data.folds import link_groups
+from medai_nb.data.images import list_images
+from medai_nb.data.inputs import IMAGE_SUFFIXES
+from medai_nb.data.layouts import patient_columns, require_patient_columns
+from medai_nb.data.pictures import assemble_pictures, squash
+from medai_nb.data.radiographs import Radiographs, Unlabelled, concealed, describe, screen_unlabelled
+from medai_nb.data.tables import Table, find_table, read_table, resolve_files
+from medai_nb.errors import DataError, first_few
+from medai_nb.presets.siim_covid import CovidSettings
+
+CLASS_COLUMNS = ("Negative for Pneumonia", "Typical Appearance", "Indeterminate Appearance", "Atypical Appearance")
+STUDY_COLUMNS = ("StudyInstanceUID", "study_id", "study")
+OVERHANG = 0.1  # a box may reach this share of a side past the edge; more means that it is in other units
+
+
+@dataclass(frozen=True)
+class TestSet:
+    """`images` has id, path, study, width and height. `ids` are the rows that sample_submission.csv asks for."""
+
+    images: pd.DataFrame
+    ids: list[str]
+
+
+def read_train(folder: Path, settings: CovidSettings) -> Radiographs:
+    images, studies = (_required_table(folder, f"train_{level}_level") for level in ("image", "study"))
+    ids, boxes = read_boxes(images, settings.id_column)
+    if not any(map(len, boxes)):
+        raise DataError(f"{images.path} holds no box, so there is nothing for a detector to learn.")
+    named = Table(images.path, pd.DataFrame({"id": ids}, images.frame.index))
+    paths = resolve_files(named, "id", folder / "train" if (folder / "train").is_dir() else folder)
+    study = bare_ids(images, images.column("", *STUDY_COLUMNS), "_study", unique=False)
+    rows = pd.DataFrame({"id": ids, "path": paths, "study": study, **patient_columns(images, settings)})
+    rows = _with_facts(_with_study_table(rows, studies, settings), folder, settings)
+    require_patient_columns(rows, images, settings)
+    boxes_of = dict(zip(ids, as_fractions(boxes, rows), strict=True))
+
+    boxed = rows["id"].map(lambda name: len(boxes_of[name]) > 0)
+    unread = ~boxed & boxed.groupby(rows["study"]).transform("any")
+    notes = [
+        f"Left out as unread, having no box beside a boxed image of their study: {unread.sum()}."
+    ] * unread.any().item()
+    if unknown := (rows["patient"] == "").sum():
+        notes.append(f"Images that name no patient, so that folds can keep only their study whole: {unknown}.")
+    circles = link_groups(rows["study"].to_numpy(), rows["patient"].to_numpy()).astype(str)
+    kept = rows.assign(patient=circles, size=list(zip(rows["width"], rows["height"], strict=True)))[~unread]
+    kept = kept.drop(columns=["width", "height", "lateral"])
+    pictures = assemble_pictures(
+        kept,
+        STUDY_CLASSES,
+        squash,
+        settings.frame_size,
+        settings.machine,
+        metadata=["study"],
+        notes=notes,
+        keep_copies=True,
+    )
+    return Radiographs(pictures, [boxes_of[name] for name in pictures.cases["id"]], rows[["path", "study", "patient"]])
+
+
+def read_boxes(table: Table, id_column: str = "") -> tuple[list[str], list[np.ndarray]]:
+    """The image ids and pixel boxes of a table like train_image_level.csv, from `boxes` or `label`."""
+    ids = bare_ids(table, table.column(id_column, "id", "image_id", parameter="id_column"), "_image")
+    readings = []
+    if column := table.find("boxes"):
+        readings.append(box_text.parse_column(table, column, box_text.parse_boxes))
+    if table.find("label") or not readings:
+        labels = box_text.parse_column(table, table.column("", "label", "boxes"), box_text.parse_opacities)
+        readings.append([boxes[:, :4] for boxes in labels])
+    differing = [row for row, *pair in zip(table.frame.index, *readings, strict=True) if len(pair[0]) != len(pair[-1])]
+    if differing:
+        raise DataError(
+            f"{table.path}, row {first_few(differing)}: `boxes` and `label` disagree on the number of boxes."
+        )
+    return ids, readings[0]
+
+
+def as_fractions(boxes: Sequence[np.ndarray], images: pd.DataFrame) -> list[np.ndarray]:
+    """Pixel boxes in fractions of each image's width and height, cut to its edges."""
+    sides = images[["width", "height"]].to_numpy()
+    fractions = [box_text.rescale(own, *(1 / side)) for own, side in zip(boxes, sides, strict=True)]
+    if outside := [
+        name for name, own in zip(images["id"], fractions, strict=True) if (abs(own - 0.5) > 0.5 + OVERHANG).any()
+    ]:
+        raise DataError(
+            f"Boxes lie outside their images: {first_few(outside)}. If the images are resized copies, add a meta.csv "
+            "with image_id and the width and height that the boxes refer to."
+        )
+    clipped = [own.clip(0, 1) for own in fractions]
+    pairs = zip(images["id"], boxes, clipped, strict=True)
+    if empty := [name for name, own, cut in pairs if (cut[:, 2:] <= cut[:, :2]).any() or 0 < own.max(initial=0) <= 1]:
+        raise DataError(f"Boxes must be in pixels, and cover part of the image. These are not: {first_few(empty)}.")
+    return clipped
+
+
+def bare_ids(table: Table, column: str, suffix: str, unique: bool = True) -> list[str]:
+    """A column of ids without the competition's `_image` or `_study`."""
+    bare = Table(table.path, table.frame[[column]].map(lambda cell: re.sub(f"(?i){suffix}$", "", cell)))
+    return bare.text(column, unique=unique).tolist()
+
+
+def read_test(folder: Path, settings: CovidSettings) -> TestSet | None:
+    """The images below test/, checked against sample_submission.csv now rather than after training."""
+    if not (folder / "test").is_dir() or not list_images(folder / "test"):
+        return None
+    images = _folder_rows(folder / "test", settings, folder)
+    images["id"] = images["id"].map(image_name)
+    if images["id"].duplicated().any():
+        raise DataError(f"Several test images are named {first_few(images['id'][images['id'].duplicated()])}.")
+    images["study"] = images["study"].where(images["study"] != "", images["id"])
+    if not (file := find_table(folder, "sample_submission")):
+        return TestSet(images, [])
+    sample = read_table(file)
+    wanted = sample.text(sample.column("id"), unique=True).tolist()
+    if unknown := sorted(set(wanted) - {*images["id"] + "_image", *images["study"] + "_study"}):
+        raise DataError(
+            f"{file.name} asks for ids that test/ lacks: {first_few(unknown)}. An image's study comes from meta.csv, "
+            "its DICOM tag or its place in test/<study>/<series>/."
+        )
+    return TestSet(images, wanted)
+
+
+def read_unlabelled(folder: Path, data: Radiographs, settings: CovidSettings) -> Unlabelled:
+    """The test images and those of `unlabelled_dirs`, screened against the labelled ones."""
+    places = [(Path(name).expanduser(),) * 2 for name in settings.unlabelled_dirs]
+    if settings.demo and not places and (folder / "external").is_dir():
+        places.append((folder / "external",) * 2)
+    if (folder / "test").is_dir() and list_images(folder / "test"):
+        places.insert(0, (folder / "test", folder))
+    if not places:
+        return Unlabelled(
+            pd.DataFrame(columns=["id", "path", "digest"]), pd.DataFrame(columns=["id", "path", "reason"])
+        )
+    rows = pd.concat([_folder_rows(images, settings, tables) for images, tables in places], ignore_index=True)
+    rows["excluded"] = False
+    if settings.exclude:
+        lines = Path(settings.exclude).expanduser().read_text(encoding="utf-8-sig", errors="replace").splitlines()
+        listed, names = {image_name(line.strip(' \t",;')) for line in lines} - {""}, rows["id"].map(image_name)
+        if listed and listed.isdisjoint(names):
+            raise DataError(f"{settings.exclude} names none of the unlabelled images. Give one file name per line.")
+        rows["excluded"] = names.isin(listed)
+    return screen_unlabelled(rows, data, settings.machine)
+
+
+def read_pseudo_labels(file: Path, pool: Unlabelled) -> dict[int, np.ndarray]:
+    """A ready file's boxes, in fractions, by row of the pool. Its labels for dropped images are ignored."""
+    ids, boxes = read_boxes(read_table(file))
+    everything = pd.concat([pool.cases["id"], pool.dropped["id"]], ignore_index=True)
+    places: dict[str, set[int]] = {}
+    for row, name in enumerate(everything):
+        for form in (name, image_name(name)):
+            places.setdefault(form, set()).add(row)
+    if unknown := [name for name in ids if len(places.get(name, ())) != 1]:
+        raise DataError(f"{file}: no single image in test/ or unlabelled_dirs is named {first_few(unknown)}.")
+    given = {row: own for name, own in zip(ids, boxes, strict=True) if (row := min(places[name])) < len(pool)}
+    return dict(zip(given, as_fractions(list(given.values()), pool.cases.loc[list(given)]), strict=True))
+
+
+def read_studies(source: Path) -> dict[str, str]:
+    """Each image's study, from a table of both or from a folder of <study>/<series>/<image>."""
+    if source.is_dir():
+        names = find_images(source)[0]
+        return {image_name(name): study for name in names if (study := _people_in_path(name)[0])}
+    table = read_table(source)
+    ids = bare_ids(table, table.column("", "image_id", "id"), "_image")
+    return dict(zip(ids, bare_ids(table, table.column("", *STUDY_COLUMNS), "_study", unique=False), strict=True))
+
+
+def image_name(name: str) -> str:
+    """An image's id, without folders, extension or `_image`."""
+    path = PurePosixPath(name.replace("\\", "/"))
+    return (path.stem if path.suffix.lower() in IMAGE_SUFFIXES else path.name).removesuffix("_image")
+
+
+def _required_table(folder: Path, stem: str) -> Table:
+    if not (file := find_table(folder, stem)):
+        raise DataError(f"{folder} has no {stem}.csv. data_dir is the folder with both label tables and train/.")
+    return read_table(file)
+
+
+def _with_study_table(rows: pd.DataFrame, table: Table, settings: CovidSettings) -> pd.DataFrame:
+    ids = bare_ids(table, table.column("", "id", *STUDY_COLUMNS), "_study")
+    if settings.label_column:
+        cells = table.text(table.column(settings.label_column, parameter="label_column"))
+        marks = np.array([[cell.casefold().split()[0] == name for name in STUDY_CLASSES] for cell in cells])
+    else:
+        pairs = zip(CLASS_COLUMNS, STUDY_CLASSES, strict=True)
+        marks = np.stack([table.flags(table.column("", *names, parameter="label_column")) for names in pairs], axis=1)
+    if (unclear := marks.sum(1) != 1).any():
+        raise DataError(
+            f"{table.path}, row {first_few(table.frame.index[unclear])}: a study needs exactly one of the classes "
+            f"{', '.join(STUDY_CLASSES)}."
+        )
+    if missing := sorted(set(rows["study"]) - set(ids)):
+        raise DataError(f"{table.path} has no row for the study {first_few(missing)}.")
+    facts = pd.DataFrame({"label": marks.argmax(1), **patient_columns(table, settings)}, ids)
+    return rows.join(facts.drop(columns=rows.columns, errors="ignore"), on="study")
+
+
+def _with_facts(rows: pd.DataFrame, folder: Path, settings: CovidSettings) -> pd.DataFrame:
+    """Add size, view, study and patient. The label tables beat meta.csv, which beats the files' own headers."""
+    given = rows.copy()
+    if file := find_table(folder, "meta"):
+        facts, names = _read_meta(read_table(file), settings), rows["id"].map(image_name)
+        if (listed := names.isin(facts.index)).any() and not listed.all():
+            raise DataError(f"{file} has no row for {first_few(names[~listed])}, though it lists others of their folder.")
+        given = given.combine_first(facts.reindex(names).set_axis(rows.index))
+    if "split" in given and given["split"].isna().any() and "label" in given:
+        raise DataError(f"{file} gives no fold for {first_few(given['id'][given['split'].isna()])}.")
+    if settings.group_column and "label" in given and "patient" not in given:
+        return given.assign(**describe(rows["path"], settings.machine.cache)[["width", "height"]])  # refused next
+    if "patient" in given:
+        given["patient"] = concealed(given["patient"].fillna("")).replace("", None)
+    return given.combine_first(describe(rows["path"], settings.machine.cache))
+
+
+def _read_meta(table: Table, settings: CovidSettings) -> pd.DataFrame:
+    ids = [image_name(name) for name in bare_ids(table, table.column("", "image_id", "id"), "_image")]
+    facts = pd.DataFrame(patient_columns(table, settings), ids)
+    if study := table.find(*STUDY_COLUMNS):
+        facts["study"] = table.frame[study].str.removesuffix("_study").replace("", None).to_numpy()
+    # dim0 and dim1 are the names in the resized copies that circulate on Kaggle.
+    for side, names in {"width": ("dim1", "width", "columns"), "height": ("dim0", "height", "rows")}.items():
+        if column := table.find(*names):
+            facts[side] = table.numbers(column)
+            if (facts[side] < 1).any():
+                raise DataError(
+                    f"{table.path}: {column} is not a size in pixels for {first_few(facts.index[facts[side] < 1])}."
+                )
+    if facts.index.has_duplicates:
+        raise DataError(f"{table.path} has several rows for {first_few(facts.index[facts.index.duplicated()])}.")
+    return facts
+
+
+def _folder_rows(images: Path, settings: CovidSettings, tables: Path) -> pd.DataFrame:
+    ids, paths = find_images(images)
+    rows = _with_facts(pd.DataFrame({"id": ids, "path": paths}), tables, settings)
+    named = pd.DataFrame(map(_people_in_path, ids), columns=["study", "patient"])
+    named["patient"] = concealed(named["patient"])
+    return rows.assign(**{column: rows[column].where(rows[column] != "", named[column]) for column in named})
+
+
+def _people_in_path(name: str) -> tuple[str, str]:
+    """Study and patient, from BIMCV's sub-<patient> and ses-<study> or the competition's <study>/<series>/<image>."""
+    if patient := re.search(r"\bsub-[A-Za-z0-9]+", name):
+        study = re.search(r"ses-[A-Za-z0-9]+", name)
+        return patient[0] + study[0] if study else "", patient[0]
+    parts = name.split("/")
+    return parts[0] if len(parts) == 3 else "", ""

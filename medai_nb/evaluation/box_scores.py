@@ -1,0 +1,122 @@
+"""Out-of-fold readings of radiographs, lined up with the truth: the six APs, and what each step adds."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from medai_nb.data.box_text import STUDY_CLASSES, parse_opacities
+from medai_nb.data.radiographs import Radiographs
+from medai_nb.evaluation.intervals import Metric, Score, bootstrap, difference
+from medai_nb.evaluation.precision import box_ap, class_ap
+from medai_nb.inference.readings import CLASS_PROBABILITIES, Reading, Verdict, verdict_table
+from medai_nb.inference.saved import SavedMember
+from medai_nb.presets.siim_covid import CovidMember
+
+
+def gather(members: Sequence[SavedMember], data: Radiographs, column: str = "opacities") -> dict[int, Reading]:
+    """By row of the data, in order, what the members of its own fold said."""
+    ids, readings = pd.Index(data.cases["id"]), {}
+    for member in members:
+        oof = member.oof.set_index("id")
+        answers = oof[column].map(parse_opacities) if "detector" in member.spec else oof[CLASS_PROBABILITIES].to_numpy()
+        for row, answer in zip(ids.get_indexer(oof.index).tolist(), answers, strict=True):
+            if row not in readings:
+                readings[row] = Reading(data.cases["study"].iat[row], [])
+            if "detector" in member.spec:
+                readings[row].boxes.append((member.name, answer))
+            else:
+                readings[row].classes[member.name] = answer
+    return dict(sorted(readings.items()))
+
+
+def average(metrics: Sequence[Metric]) -> Metric:
+    return lambda counts: sum(metric(counts) for metric in metrics) / len(metrics)
+
+
+@dataclass(frozen=True)
+class ScoredRadiographs:
+    """`verdicts` go with `readings`, in order. `unboxed` has a column per detector: its own probability of `none`."""
+
+    data: Radiographs
+    readings: Mapping[int, Reading]
+    verdicts: Sequence[Verdict]
+    unboxed: pd.DataFrame
+
+    @cached_property
+    def cases(self) -> pd.DataFrame:
+        return self.data.cases.iloc[list(self.readings)].reset_index(drop=True)
+
+    @cached_property
+    def truth(self) -> list[np.ndarray]:
+        return [self.data.boxes[row] for row in self.readings]
+
+    @cached_property
+    def clear(self) -> np.ndarray:
+        return np.array([len(boxes) == 0 for boxes in self.truth])
+
+    @cached_property
+    def found(self) -> dict[str, list[np.ndarray]]:
+        """The boxes of each detector that has read every image. Only those can be compared."""
+        said = [dict(reading.boxes) for reading in self.readings.values()]
+        return {name: [own[name] for own in said] for name in said[0] if all(name in own for own in said)}
+
+    def score(self, metric: Metric) -> Score:
+        return bootstrap(metric, self.cases["group"].to_numpy())
+
+    def oof(self, fold_of: np.ndarray) -> pd.DataFrame:
+        """oof.csv: id, fold and true class, then the columns that `predict` gives."""
+        sizes = pd.DataFrame(list(self.cases["size"]), columns=["width", "height"])
+        table = verdict_table(self.cases[["id", "study"]].join(sizes), self.verdicts)
+        table.insert(1, "fold", fold_of[list(self.readings)])
+        table.insert(2, "label", np.array(STUDY_CLASSES)[self.cases["label"]])
+        return table
+
+    def class_scores(self) -> dict[str, Score]:
+        """Each class's AP, and their mean if all six were predicted. A study counts once, by its first image."""
+        metrics = {"opacity_ap": self._boxes("boxes"), "none_ap": self._none("none")}
+        classes = [verdict.classes for verdict in self.verdicts if verdict.classes is not None]
+        if len(classes) == len(self.verdicts):
+            first = ~self.cases["study"].duplicated().to_numpy()
+            for number, name in enumerate(STUDY_CLASSES):
+                metrics[f"{name}_ap"] = class_ap(self.cases["label"] == number, np.array(classes)[:, number], first)
+            metrics = {"map": average(list(metrics.values()))} | metrics
+        return {name: self.score(metric) for name, metric in metrics.items()}
+
+    def gains(self, from_one_view: Sequence[np.ndarray], twins: Mapping[str, str]) -> dict[str, Score]:
+        """Paired differences. `twins` maps a member with pseudo labels to the same one without."""
+        if not self.found:
+            return {}
+        fused, members = self._boxes("fused"), {name: box_ap(self.truth, own) for name, own in self.found.items()}
+        pairs = {
+            "opacity_ap_gain_from_tta": (fused, box_ap(self.truth, from_one_view)),
+            "opacity_ap_gain_from_fusion": (fused, average(list(members.values()))),
+            "opacity_ap_gain_from_rescoring": (self._boxes("boxes"), fused),
+            "none_ap_gain_from_classifier": (self._none("none"), self._none("unboxed")),
+        }
+        for student, twin in twins.items():
+            if {student, twin} <= members.keys():
+                pairs["opacity_ap_gain_from_pseudo_labels"] = members[student], members[twin]
+        return {name: self.score(difference(*pair)) for name, pair in pairs.items()}
+
+    def member_table(self, members: Sequence[CovidMember], floors: Mapping[str, float]) -> pd.DataFrame:
+        """A row per detector, as in the write-up."""
+        known = {member.name: member for member in members}
+        rows = {
+            name: {
+                **known[name].model_dump(include={"design", "image_size", "epochs"}),
+                "opacity AP": str(self.score(box_ap(self.truth, found))),
+                "none AP": str(self.score(class_ap(self.clear, self.unboxed[name].to_numpy()))),
+                "floor": floors[name],
+            }
+            for name, found in self.found.items()
+        }
+        return pd.DataFrame.from_dict(rows, orient="index")
+
+    def _boxes(self, field: str) -> Metric:
+        return box_ap(self.truth, [getattr(verdict, field) for verdict in self.verdicts])
+
+    def _none(self, field: str) -> Metric:
+        return class_ap(self.clear, np.array([getattr(verdict, field) for verdict in self.verdicts]))
