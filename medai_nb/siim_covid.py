@@ -89,7 +89,8 @@ def study_method() -> "Method":
 @njit(cache=__name__ != "__main__", nogil=True, error_model="numpy")
 def _cluster(boxes: np.ndarray, votes: np.ndarray, labels: np.ndarray, iou_thr: float) -> tuple[np.ndarray, np.ndarray]:
     """Each box's cluster, and the clusters' mean boxes. The boxes come sorted by label, then by falling vote."""
-    means, totals, ious = np.zeros((4, len(boxes))), np.zeros(len(boxes)), np.empty(len(boxes))
+    means, totals = np.zeros((4, len(boxes))), np.zeros(len(boxes))
+    shared, union, nearly = np.empty(len(boxes)), np.empty(len(boxes)), 0.999 * iou_thr
     cluster_of, first, count = np.empty(len(boxes), np.int64), 0, 0
     for number in range(len(boxes)):
         if labels[number] != labels[number - 1]:
@@ -97,15 +98,16 @@ def _cluster(boxes: np.ndarray, votes: np.ndarray, labels: np.ndarray, iou_thr: 
         left, top, right, bottom = boxes[number, 0], boxes[number, 1], boxes[number, 2], boxes[number, 3]
         lefts, tops, rights, bottoms = means[0, first:], means[1, first:], means[2, first:], means[3, first:]
         area, matches = (right - left) * (bottom - top), 0
-        for other in range(count - first):  # no branch here, so the processor does several clusters at once
+        for other in range(count - first):  # no branch or division, so the processor does several at once
             across = max(min(right, rights[other]) - max(left, lefts[other]), 0.0)
-            shared = across * max(min(bottom, bottoms[other]) - max(top, tops[other]), 0.0)
-            ious[other] = shared / ((rights[other] - lefts[other]) * (bottoms[other] - tops[other]) + area - shared)
-            matches += ious[other] > iou_thr
+            common = across * max(min(bottom, bottoms[other]) - max(top, tops[other]), 0.0)
+            either = (rights[other] - lefts[other]) * (bottoms[other] - tops[other]) + area - common
+            shared[other], union[other] = common, either
+            matches += common > nearly * either
         best, best_iou = count, iou_thr
         for other in range(count - first if matches else 0):
-            if ious[other] > best_iou:
-                best, best_iou = first + other, ious[other]
+            if shared[other] > nearly * union[other] and shared[other] / union[other] > best_iou:
+                best, best_iou = first + other, shared[other] / union[other]
         count = max(count, best + 1)
         cluster_of[number] = best
         totals[best] += votes[number]

@@ -12,15 +12,21 @@ from torch.testing import assert_close
 from torchvision.ops import deform_conv2d, masks_to_boxes
 
 from medai_nb import siim_covid
+from medai_nb.data.box_text import parse_opacities
+from medai_nb.data.layouts.siim_covid import read_train
 from medai_nb.demo.chest_xray import expose
+from medai_nb.demo.siim_covid import write_demo
 from medai_nb.detection import vfnet, yolo
 from medai_nb.detection.designs import DESIGNS
 from medai_nb.detection.detector import Detector, standardise, suppress
 from medai_nb.detection.matching import cell_centres
-from medai_nb.detection.members import pad_boxes
+from medai_nb.detection.members import pad_boxes, probe, train_detector
 from medai_nb.detection.views import augment_boxes, move_inputs
 from medai_nb.evaluation.precision import box_ap
+from medai_nb.inference.radiographs import Readers
+from medai_nb.inference.saved import SavedRun
 from medai_nb.presets.siim_covid import CovidSettings
+from medai_nb.runs.run import Results, Run
 
 
 def build(design, arch="", size=64, frozen=False):
@@ -72,10 +78,19 @@ def test_other_backbones_and_odd_sizes_fit_and_a_batch_may_have_no_box(design, a
     assert 0 < model.finder.head.loss(outputs, torch.zeros(2, 1, 4)) < math.inf
 
 
+def test_a_yolo_box_that_shrinks_without_limit_keeps_a_finite_loss():
+    head = yolo.YoloHead(DESIGNS["yolo_small"])
+    for output in head.outputs:
+        torch.nn.init.constant_(output.bias, -50)
+    outputs = head([torch.zeros(1, width, 4, 4) for width in DESIGNS["yolo_small"].widths])
+    assert head.loss(outputs, torch.tensor([[[0.2, 0.3, 0.5, 0.8]]])).isfinite()
+
+
 def test_the_writeup_preset_is_the_final_submission_and_its_table_can_be_asked_for():
     chosen = CovidSettings.of(preset="writeup").chosen
     rows = [(member.design, member.image_size, member.epochs, member.pseudo) for member in chosen[1:]]
     assert rows == [("yolotrs", 384, 40, False), ("yolov5x", 640, 35, False), ("yolov5x", 512, 50, True)]
+    assert CovidSettings.of(preset="writeup").pseudo_thresholds == (0.6, 0.095)
     assert [member.arch for member in CovidSettings.of(preset="writeup", members="vfnetr50").chosen] == [
         "resnet50.a1_in1k"
     ]
@@ -155,3 +170,18 @@ def test_suppression_keeps_the_surest_and_voting_averages():
 def test_a_mask_holds_the_share_of_each_cell_that_is_covered():
     masks = siim_covid.box_masks(torch.tensor([[[0.25, 0, 1, 0.5], [0, 0, 0, 0]]]), 2)
     assert masks.tolist() == [[[0.5, 1], [0, 0]]]
+
+
+def test_a_saved_frozen_detector_finds_in_files_what_it_found_in_cached_features(tmp_path):
+    write_demo(tmp_path / "data", n_train=20, n_test=0, n_external=0)
+    toy = {"arch": "test_vit", "pretrained": False, "image_size": 64, "epochs": 1, "precision": "float32"}
+    folders = {"data_dir": tmp_path / "data", "out_dir": tmp_path / "run", "cache_dir": tmp_path / "cache"}
+    settings = CovidSettings.of(preset="fast", members="yolo", **toy, **folders)
+    data = read_train(settings.data_path, settings)
+    run = Run(settings, data)
+    stage = run.train(lambda job: train_detector(job, data, settings.machine), probe=probe)
+    oof = run.publish(stage, lambda members: Results(members[0].oof, {}, [], {"weights": {}})).oof
+    paths = list(data.cases.set_index("id")["path"][oof["id"]])
+    readings = Readers(SavedRun(run.folder), run.device, siim_covid.study_method()).read(paths, list(oof["id"]))
+    for reading, cell in zip(readings, oof["opacities"], strict=True):
+        np.testing.assert_allclose(reading.boxes[0][1][:3], parse_opacities(cell)[:3], atol=1e-3)

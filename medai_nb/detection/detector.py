@@ -45,7 +45,9 @@ class Trunk(nn.Module):
         stages = self.network.feature_info
         count, flat = len(stages), stages[0]["reduction"] == stages[-1]["reduction"]
         self.merged = frozen or flat
-        self.stages = [count // 2 - 2, count // 2 - 1] if flat and frozen else 2 if flat else 2 if frozen else 3
+        # Halfway through a frozen transformer, features still describe texture; later ones find opacities less well.
+        halfway = [max(count // 2 - 2, 0), max(count // 2 - 1, 1)]
+        self.stages = halfway if flat and frozen else 2 if self.merged else 3
         with torch.no_grad():
             self.widths = [maps.shape[1] for maps in self.eval()(torch.zeros(1, 1, image_size, image_size))]
 

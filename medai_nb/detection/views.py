@@ -33,7 +33,7 @@ def move_boxes(boxes: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
     return torch.cat([corners.amin(-2), corners.amax(-2)], dim=-1)
 
 
-def augment_boxes(inputs: Tensor, boxes: Tensor, zoom: float = 0.2, shift: float = 0.08) -> tuple[Tensor, Tensor]:
+def augment_boxes(inputs: Tensor, boxes: Tensor, zoom: float = 0.3, shift: float = 0.12) -> tuple[Tensor, Tensor]:
     """Mirror, zoom, stretch and shift a batch with its boxes, and vary its contrast."""
     size, side = uniform(inputs, -zoom, zoom).exp(), 1 - 2 * chance(inputs, 0.5).float()
     scales = torch.stack([side * size * uniform(inputs, -zoom / 2, zoom / 2).exp(), size], dim=1)

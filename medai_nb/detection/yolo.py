@@ -9,6 +9,7 @@ from medai_nb.detection.designs import Design
 from medai_nb.detection.matching import around, best_claims, cell_centres, centres, overlap, sizes
 
 ANCHORS_PER_LEVEL = 3
+LEAST_SIDE = 1e-4  # a box that shrinks to a point has no shape, and its loss is NaN
 LARGEST_STRETCH = 4  # an anchor answers for boxes whose sides are within this factor of its own
 
 
@@ -40,7 +41,8 @@ class YoloHead(nn.Module):
             slots.append(torch.cat([cells.repeat_interleave(len(anchors), 0), anchors.repeat(len(cells), 1)], dim=1))
         raw, slot = torch.cat(raws, dim=1), torch.cat(slots)
         middles = slot[:, :2] + (2 * raw[..., :2].sigmoid() - 1) * slot[:, 2:3]
-        return raw[..., 4], around(middles, slot[:, 3:] * (2 * raw[..., 2:4].sigmoid()) ** 2), slot
+        sides = slot[:, 3:] * (2 * raw[..., 2:4].sigmoid()) ** 2 + LEAST_SIDE
+        return raw[..., 4], around(middles, sides), slot
 
     @staticmethod
     def loss(outputs: tuple[Tensor, ...], truth: Tensor) -> Tensor:

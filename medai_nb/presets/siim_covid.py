@@ -1,5 +1,6 @@
 """Parameters and presets of the COVID chest X-ray notebook."""
 
+import re
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
@@ -10,10 +11,8 @@ from pydantic import BeforeValidator, Field
 from medai_nb.detection.designs import DESIGNS
 from medai_nb.errors import SettingsError, suggest
 from medai_nb.machine import LowerCase
-from medai_nb.parameters import Settings, Text
+from medai_nb.parameters import Folders, Settings, Text
 from medai_nb.presets.classifiers import DINO_SMALL, FROZEN, ClassifierMember
-
-PUBLISHED_THRESHOLDS = (0.6, 0.095)
 
 
 class CovidMember(ClassifierMember):
@@ -38,9 +37,16 @@ def _demo(name: str, **own: Any) -> CovidMember:
 
 
 def _fast(name: str, design: str) -> CovidMember:
-    own: dict[str, Any] = {"epochs": 12, "lr": 3e-3, "batch_size": 16, "dropout": 0.1, "weight_decay": 0.05}
+    own: dict[str, Any] = {"epochs": 14, "lr": 3e-3, "batch_size": 16, "dropout": 0.3, "weight_decay": 0.05}
     return CovidMember(
-        name=name, design=design, arch=DINO_SMALL, image_size=224, frozen=True, scales=(1, -1), voting=True, **own
+        name=name,
+        design=design,
+        arch=DINO_SMALL,
+        image_size=336,
+        frozen=True,
+        scales=(1, -1, 0.85, -0.85),
+        voting=True,
+        **own,
     )
 
 
@@ -97,24 +103,17 @@ PRESETS = {
 }
 
 
-def _parts(value: Any) -> Any:
-    """Text is cut at commas. A single path or number is a list of one."""
-    if isinstance(value, list | tuple):
-        return [str(part) for part in value]
-    return [part.strip() for part in str(value).split(",") if part.strip()]
-
-
 def _named_numbers(value: Any) -> Any:
     if isinstance(value, Mapping):
         return value
-    pairs = [part.split("=") for part in _parts(value)]
+    pairs = [part.split("=") for part in str(value).split(",")]
     if any(len(pair) != 2 for pair in pairs):
         raise ValueError("give members and numbers, such as yolo=2,vfnet=1")
     return {name.strip(): number.strip() for name, number in pairs}
 
 
 def _thresholds(value: Any) -> Any:
-    parts = _parts(value)
+    parts = re.findall(r"[^\s,()\[\]]+", str(value))
     if [part.lower() for part in parts] != ["f1"] and len(parts) != 2:
         raise ValueError("give f1, or two numbers such as 0.6,0.095")
     return tuple(parts) if len(parts) == 2 else "f1"
@@ -128,14 +127,15 @@ Thresholds = tuple[Probability, Probability] | Literal["f1"]
 class CovidSettings(Settings[CovidMember]):
     notebook: ClassVar[str] = "siim_covid"
     presets: ClassVar[Mapping[str, tuple[Any, ...]]] = PRESETS
+    preset_defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {"writeup": {"pseudo_thresholds": (0.6, 0.095)}}
 
     detector: Annotated[str, LowerCase] = ""
     study_weights: Weights = Field(default_factory=dict)
     image_weights: Weights = Field(default_factory=dict)
-    unlabelled_dirs: Annotated[tuple[str, ...], BeforeValidator(_parts)] = ()
+    unlabelled_dirs: Folders = ()
     exclude: Text = ""
     pseudo_labels: Text = ""
-    pseudo_thresholds: Annotated[Thresholds, BeforeValidator(_thresholds)] | None = None
+    pseudo_thresholds: Annotated[Thresholds, BeforeValidator(_thresholds)] = "f1"
 
     def check(self) -> None:
         if self.detector and self.detector not in DESIGNS:
@@ -150,9 +150,6 @@ class CovidSettings(Settings[CovidMember]):
         teaching = self.pseudo_labels or any(self.weights.get(name, 1) for name in self.teachers)
         if not (teaching and any(self.weights.get(member.name, 1) for member in self.chosen)):
             raise SettingsError(f"The weight 0 leaves out every chosen member, or all of {', '.join(self.teachers)}.")
-        for name in self.unlabelled_dirs:
-            if not Path(name).expanduser().is_dir():
-                raise SettingsError(f"unlabelled_dirs names {name!r}, which is not a folder.")
         if self.exclude and not Path(self.exclude).expanduser().is_file():
             raise SettingsError(f"exclude = {self.exclude!r} is not a file.")
 
@@ -176,10 +173,6 @@ class CovidSettings(Settings[CovidMember]):
     @property
     def weights(self) -> dict[str, float]:
         return self.study_weights | self.image_weights
-
-    @property
-    def thresholds(self) -> Thresholds:
-        return self.pseudo_thresholds or (PUBLISHED_THRESHOLDS if self.preset == "writeup" else "f1")
 
     @property
     def frame_size(self) -> int:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PureWindowsPath
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,7 @@ from medai_nb.data import box_text
 from medai_nb.data.box_text import STUDY_CLASSES
 from medai_nb.data.folds import link_groups
 from medai_nb.data.images import list_images
-from medai_nb.data.inputs import IMAGE_SUFFIXES
+from medai_nb.data.inputs import without_extension
 from medai_nb.data.layouts import patient_columns, require_patient_columns
 from medai_nb.data.pictures import assemble_pictures, squash
 from medai_nb.data.radiographs import Radiographs, Unlabelled, concealed, describe, screen_unlabelled
@@ -49,9 +49,9 @@ def read_train(folder: Path, settings: CovidSettings) -> Radiographs:
 
     boxed = rows["id"].map(lambda name: len(boxes_of[name]) > 0)
     unread = ~boxed & boxed.groupby(rows["study"]).transform("any")
-    notes = [
-        f"Left out as unread, having no box beside a boxed image of their study: {unread.sum()}."
-    ] * unread.any().item()
+    notes = []
+    if unread.any():
+        notes.append(f"Left out as unread, having no box beside a boxed image of their study: {unread.sum()}.")
     if unknown := (rows["patient"] == "").sum():
         notes.append(f"Images that name no patient, so that folds can keep only their study whole: {unknown}.")
     circles = link_groups(rows["study"].to_numpy(), rows["patient"].to_numpy()).astype(str)
@@ -180,8 +180,7 @@ def read_studies(source: Path) -> dict[str, str]:
 
 def image_name(name: str) -> str:
     """An image's id, without folders, extension or `_image`."""
-    path = PurePosixPath(name.replace("\\", "/"))
-    return (path.stem if path.suffix.lower() in IMAGE_SUFFIXES else path.name).removesuffix("_image")
+    return without_extension(PureWindowsPath(name).name).removesuffix("_image")
 
 
 def _required_table(folder: Path, stem: str) -> Table:
@@ -215,7 +214,9 @@ def _with_facts(rows: pd.DataFrame, folder: Path, settings: CovidSettings) -> pd
     if file := find_table(folder, "meta"):
         facts, names = _read_meta(read_table(file), settings), rows["id"].map(image_name)
         if (listed := names.isin(facts.index)).any() and not listed.all():
-            raise DataError(f"{file} has no row for {first_few(names[~listed])}, though it lists others of their folder.")
+            raise DataError(
+                f"{file} has no row for {first_few(names[~listed])}, though it lists others of their folder."
+            )
         given = given.combine_first(facts.reindex(names).set_axis(rows.index))
     if "split" in given and given["split"].isna().any() and "label" in given:
         raise DataError(f"{file} gives no fold for {first_few(given['id'][given['split'].isna()])}.")
