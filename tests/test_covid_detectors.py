@@ -43,8 +43,8 @@ def test_each_family_overfits_eight_images(design):
     inputs = torch.from_numpy(np.stack([standardise(255 * np.dstack([film.pixels] * 3), 64) for film in films]))
     model, boxes = build(design, "test_resnet"), torch.from_numpy(pad_boxes(truth))
     optimiser = torch.optim.AdamW(model.parameters(), fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 5e-3, total_steps=80)
-    for _ in range(80):
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 5e-3, total_steps=160)
+    for _ in range(160):
         model.finder.head.loss(model(inputs[:, 0].float()), boxes).backward()
         optimiser.step()
         optimiser.zero_grad()

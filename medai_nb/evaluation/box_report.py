@@ -13,7 +13,6 @@ from medai_nb.data.pictures import resize
 from medai_nb.data.radiographs import Radiographs, Unlabelled
 from medai_nb.evaluation.box_scores import ScoredRadiographs
 from medai_nb.evaluation.intervals import Score
-from medai_nb.evaluation.picture_report import copy_sections
 from medai_nb.evaluation.plots import plot_calibration, plot_learning, plot_scores, show_images
 from medai_nb.evaluation.precision import hits
 from medai_nb.evaluation.report import Section
@@ -162,5 +161,4 @@ def box_sections(
             "The competition scores only the order, so nothing here is calibrated.",
             plot_calibration(none),
         ),
-        *copy_sections(scored.data.pictures),
     ]
