@@ -74,6 +74,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                    'medai_nb/rsna_pe.py'),
                                   'medai_nb.rsna_pe.SeriesTransformer.forward': ( 'rsna_pe.html#seriestransformer.forward',
                                                                                   'medai_nb/rsna_pe.py'),
+                                  'medai_nb.rsna_pe.SeriesTransformer.start_from': ( 'rsna_pe.html#seriestransformer.start_from',
+                                                                                     'medai_nb/rsna_pe.py'),
                                   'medai_nb.rsna_pe.SliceModel': ('rsna_pe.html#slicemodel', 'medai_nb/rsna_pe.py'),
                                   'medai_nb.rsna_pe.SliceModel.__init__': ('rsna_pe.html#slicemodel.__init__', 'medai_nb/rsna_pe.py'),
                                   'medai_nb.rsna_pe.SliceModel.features': ('rsna_pe.html#slicemodel.features', 'medai_nb/rsna_pe.py'),

@@ -45,7 +45,8 @@ METHOD = Method(network=food_network)
 # %% ../nbs/05_food.ipynb #8f502c51
 def fit_decisions(oof: OutOfFold, classes: list[str]) -> dict[str, Any]:
     weights = fit_weights(oof)
-    return {"classes": classes, "weights": weights, "calibration": fit_classes(blend(oof.members, weights), oof.truth)}
+    calibration = fit_classes(blend(oof.members, weights), oof.truth, offsets=False)
+    return {"classes": classes, "weights": weights, "calibration": calibration}
 
 
 def conclude(members: Mapping[str, np.ndarray], fitted: Mapping[str, Any]) -> pd.DataFrame:

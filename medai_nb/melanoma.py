@@ -29,7 +29,7 @@ from .data.metadata import SEXES, SITES, clean_metadata
 from .evaluation.calibration import calibrate_classes, fit_classes, threshold_at
 from .evaluation.intervals import Metric
 from .evaluation.metrics import roc_points
-from .inference.photo_quality import FAULTS, fault_chances, fit_checker, measure
+from .inference.photo_quality import FAULTS, fault_chances, fit_checker, measure, oddness
 from .inference.saved import SavedRun, Spec
 from .training.devices import Device
 
@@ -184,13 +184,15 @@ def fit_gate(measures: np.ndarray, novelty: np.ndarray) -> dict[str, Any]:
     """`measures` is (n, 1 + faults, m): each usable photo, then its spoilt copies."""
     checker = fit_checker(measures[:, 0], measures[:, 1:])
     fault_from = max(0.2, np.quantile(fault_chances(measures[:, 0], checker).sum(1), 0.98))
-    return checker | {"fault_from": float(fault_from), "novel_from": float(np.quantile(novelty, 0.99))}
+    odd_from, novel_from = np.quantile(oddness(measures[:, 0], checker), 0.995), np.quantile(novelty, 0.99)
+    return checker | {"fault_from": float(fault_from), "odd_from": float(odd_from), "novel_from": float(novel_from)}
 
 
 def judge_photos(measures: np.ndarray, novelty: np.ndarray, gate: Mapping[str, Any]) -> np.ndarray:
     """For each photo: "usable", "unfamiliar", or one of FAULTS."""
     chances = fault_chances(measures, gate)
-    faulty, novel = chances.sum(1) > gate["fault_from"], novelty > gate["novel_from"]
+    faulty = chances.sum(1) > gate["fault_from"]
+    novel = (novelty > gate["novel_from"]) | (oddness(measures, gate) > gate["odd_from"])
     return np.select([faulty, novel], [np.array(FAULTS)[chances.argmax(1)], "unfamiliar"], "usable")
 
 # %% ../nbs/04_melanoma.ipynb #c94565f1

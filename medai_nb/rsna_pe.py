@@ -207,6 +207,12 @@ class SeriesTransformer(nn.Module):
         self.layers = nn.ModuleList(layer() for _ in range(layers))
         self.norm = nn.LayerNorm(FEATURES)
         self.head = nn.Linear(FEATURES, n_labels + 1)
+        self.first_look = nn.Linear(FEATURES, 1)
+
+    def start_from(self, slice_model: SliceModel) -> None:
+        """Begin by repeating the slice model's answers, so that attention has only to correct them."""
+        self.first_look.load_state_dict({name: value[:1] for name, value in slice_model.head[1].state_dict().items()})
+        nn.init.zeros_(self.head.weight)
 
     def forward(self, features: Tensor, order: Tensor, relative: Tensor, real: Tensor) -> tuple[Tensor, Tensor]:
         tokens = (features + 0.3 * order_embedding(order) + self.place(2 * relative[..., None] - 1)) * real[..., None]
@@ -215,7 +221,7 @@ class SeriesTransformer(nn.Module):
         for layer in self.layers:
             tokens = layer(tokens, src_key_padding_mask=hidden)
         logits = self.head(self.norm(tokens))
-        return logits[:, -1, 1:], logits[:, :, 0]
+        return logits[:, -1, 1:], logits[:, :, 0] + self.first_look(features)[..., 0]
 
 # %% ../nbs/02_rsna_pe.ipynb #76a2f001
 def metric_weights(present: np.ndarray, labels: np.ndarray, competition: bool) -> tuple[np.ndarray, float]:

@@ -106,6 +106,12 @@ def test_outside_sets_are_pooled_by_their_own_columns(folder, photo):
     assert outside["group"].iloc[-1] == outside["group"].iloc[-2]
 
 
+def test_ids_may_be_paths_and_a_note_is_no_table(folder):
+    pd.DataFrame({"file": ["train_images\\a.png", "train_images/b"], "grade": [0, 1]}).to_csv(folder / "train.csv")
+    (folder / "train_images" / "ATTRIBUTION.txt").touch()
+    assert [path.name for path in read(folder).cases["path"]] == ["a.png", "b.png"]
+
+
 def test_an_exact_copy_is_dropped(folder):
     shutil.copy(folder / "train_images" / "007.png", folder / "train_images" / "c.png")
     assert list(read(folder).cases["id"]) == ["007", "12e3", "7", "a", "b"]

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import medai_nb
-from medai_nb.errors import RunError, SettingsError
+from medai_nb.errors import DataError, RunError, SettingsError
 from medai_nb.inference.saved import SavedRun
 from medai_nb.presets.rsna_pe import PESettings
 from medai_nb.runs.run import Results, Run
@@ -86,6 +86,12 @@ def test_a_folder_with_someone_s_own_results_is_not_overwritten(tmp_path):
     with pytest.raises(RunError, match="not a run folder"):
         finish(tmp_path)
     assert (tmp_path / "submission.csv").read_text() == "mine"
+
+
+def test_data_that_cannot_be_split_leave_the_folder_free():
+    with pytest.raises(DataError, match="Lower n_folds"):
+        finish("run", n_folds=11)
+    assert finish("run", n_folds=2).ensemble["folds"] == [0]
 
 
 def test_weights_do_not_load_into_other_code():

@@ -139,6 +139,18 @@ def list_tables(folder: PathLike) -> list[Path]:
     return [path for path in files if path.suffix.lower() in TABLE_SUFFIXES and path.stem.lower() not in _PROSE_STEMS]
 
 
+def read_tables(files: Iterable[Path]) -> list[Table]:
+    """For looking through a folder's tables: a .txt file that is no table, such as a credit note, is passed over."""
+    tables = []
+    for file in files:
+        try:
+            tables.append(read_table(file))
+        except DataError:
+            if file.suffix.lower() != ".txt":
+                raise
+    return tables
+
+
 def find_table(folder: PathLike, *stems: str) -> Path | None:
     """The table named after the first stem that has one, in any case and format."""
     tables = list_tables(folder)

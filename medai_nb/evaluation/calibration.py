@@ -39,11 +39,12 @@ def fit_each(probabilities: np.ndarray, truth: np.ndarray) -> Calibration:
     return _fit(_odds(probabilities), truth, calibrate, lambda given: log_losses(truth, given).sum())
 
 
-def fit_classes(probabilities: np.ndarray, labels: np.ndarray) -> Calibration:
+def fit_classes(probabilities: np.ndarray, labels: np.ndarray, offsets: bool = True) -> Calibration:
+    """Without `offsets` it is a temperature alone, which never changes the likeliest class."""
     possible = probabilities[np.arange(len(labels)), labels] > 0  # no calibration can mend the other rows
     probabilities, truth = probabilities[possible], np.eye(probabilities.shape[1], dtype=bool)[labels[possible]]
     calibrate = partial(calibrate_classes, probabilities)
-    return _fit(_logs(probabilities), truth, calibrate, lambda given: -np.log(given[truth] + 1e-300).sum())
+    return _fit(_logs(probabilities), truth, calibrate, lambda given: -np.log(given[truth] + 1e-300).sum(), offsets)
 
 
 def _odds(probabilities: np.ndarray) -> np.ndarray:
@@ -59,6 +60,7 @@ def _fit(
     truth: np.ndarray,
     calibrate: Callable[[Calibration], np.ndarray],
     loss: Callable[[np.ndarray], float],
+    offsets: bool = True,
 ) -> Calibration:
     from scipy.optimize import minimize
 
@@ -71,8 +73,8 @@ def _fit(
         gradient = np.r_[math.exp(values[0]) * (excess * logits).sum(), excess.sum(0)]
         return loss(given) + PULL * values @ values, gradient + 2 * PULL * values
 
-    count = logits.shape[1] + 1
-    return unpack(minimize(cost_and_gradient, np.zeros(count), jac=True, bounds=[(-5, 5)] * count).x)
+    bounds = [(-5, 5)] + [(-5 * offsets, 5 * offsets)] * logits.shape[1]
+    return unpack(minimize(cost_and_gradient, np.zeros(len(bounds)), jac=True, bounds=bounds).x)
 
 
 def threshold_at(sensitivity: float, truth: np.ndarray, scores: np.ndarray) -> float:

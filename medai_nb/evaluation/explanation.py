@@ -1,5 +1,6 @@
 """A LIME explanation, with the figures that say how far to trust it."""
 
+import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -54,7 +55,7 @@ class Explanation:
         return float(evidence[~mask].sum() / evidence.sum()) if evidence.any() else np.nan
 
     def caption(self) -> str:
-        warning = f"\nDo not trust: {', '.join(self.doubts)}" if self.doubts else ""
+        warning = "\n" + textwrap.fill(f"Do not trust: {', '.join(self.doubts)}", 34) if self.doubts else ""
         what = self.name or f"class {self.label}"
         return f"{what}: {self.probability:.0%}\nfit {self.fit:.2f}, stability {self.stability:.2f}{warning}"
 

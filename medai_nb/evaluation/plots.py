@@ -63,7 +63,9 @@ def plot_learning(stages: Mapping[str, Sequence[SavedMember]]) -> "Picture":
         axis.set(title=f"{title} (dotted: training; solid: validation)", xlabel="epoch", ylabel="loss")
         axis.title.set_fontsize(10)
         axis.set_yscale("log")
+        axis.locator_params(axis="y", subs=(1, 2, 5))
         axis.yaxis.set_major_formatter("{x:g}")
+        axis.yaxis.set_minor_formatter("")
         axis.locator_params(axis="x", integer=True)
         if colours:
             axis.legend(frameon=False, fontsize=8)

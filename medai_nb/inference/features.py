@@ -21,7 +21,7 @@ SAVE_SECONDS = 30
 
 def batches(count: int, image_size: int, device: Device) -> list[range]:
     """Row ranges for inference: large enough to fill a GPU, or small enough to stay in a CPU's cache."""
-    pixels = 2**19 if device.where.type == "cpu" else 2**23
+    pixels = 2**18 if device.where.type == "cpu" else 2**23
     size = max(1, pixels // image_size**2)
     return [range(start, min(start + size, count)) for start in range(0, count, size)]
 

@@ -57,7 +57,18 @@ def fit_checker(usable: np.ndarray, spoilt: np.ndarray) -> dict[str, Any]:
     mean, spread = flat.mean(0), flat.std(0) + 1e-6
     model = LogisticRegression(C=10, max_iter=1000).fit((flat - mean) / spread, labels)
     weights = model.coef_ / spread
-    return {"weights": weights.tolist(), "offsets": (model.intercept_ - weights @ mean).tolist()}
+    covariance = np.cov(usable, rowvar=False, ddof=0) + 0.01 * np.diag(spread**2)
+    return {
+        "weights": weights.tolist(),
+        "offsets": (model.intercept_ - weights @ mean).tolist(),
+        "centre": usable.mean(0).tolist(),
+        "whitening": np.linalg.cholesky(np.linalg.inv(covariance)).tolist(),
+    }
+
+
+def oddness(measures: np.ndarray, checker: Mapping[str, Any]) -> np.ndarray:
+    """The Mahalanobis distance from the usable photos."""
+    return np.linalg.norm((measures - checker["centre"]) @ checker["whitening"], axis=-1)
 
 
 def fault_chances(measures: np.ndarray, checker: Mapping[str, Any]) -> np.ndarray:

@@ -68,7 +68,11 @@ class Run:
         default = settings.machine.outputs / settings.notebook / f"{settings.preset}-{self.key[:8]}"
         self.folder = Path(settings.out_dir).expanduser().absolute() if settings.out_dir else default
         with locked(self.folder / "config.json"):
+            # Made first, so that data which cannot be split leave the folder free for another try.
+            new_folds = None if (self.folder / "folds.csv").exists() else self._new_folds()
             self._claim_folder(identity)
+            if new_folds is not None:
+                write_csv(self.folder / "folds.csv", data.cases[["id", "group"]].assign(fold=new_folds))
             self.fold_of = self._saved_folds()
         self.n_folds = int(self.fold_of.max()) + 1
         self.folds = settings.requested_folds(self.n_folds)
@@ -89,7 +93,7 @@ class Run:
         """Call `function` for each chosen member on each requested fold, unless that result is already saved.
 
         The stage's key covers the function and all that it names, so an edit to any of those trains anew.
-        `part` names a stage that is not the last; the last one needs a `probe`. `only` picks the members that it is for.
+        `part` names a stage that is not the last; the last one needs a `probe`. `only` picks its members.
         """
         names = tuple(member.name for member in self.settings.ensemble if only(member))
         stage = Stage(self.folder, names, self.n_folds, part, fingerprint(self.key, function, probe))
@@ -168,8 +172,6 @@ class Run:
 
     def _saved_folds(self) -> np.ndarray:
         file, cases = self.folder / "folds.csv", self.data.cases
-        if not file.exists():
-            write_csv(file, cases[["id", "group"]].assign(fold=self._new_folds()))
         saved = read_csv(file)
         if list(saved["id"]) != list(cases["id"]) or (saved.groupby("group")["fold"].nunique() > 1).any():
             raise RunError(f"{file} has been changed. To use a split of your own, set fold_column.")

@@ -34,6 +34,11 @@ class Device:
 
     def place(self, model: Network) -> Network:
         """Move a model here. Channels-last is the layout that the fast convolutions of CPUs and CUDA want."""
+        # Without AMX, PyTorch's fused attention takes twice as long in bfloat16 as plain matrix products do.
+        plain = self.where.type == "cpu" and self.dtype == torch.bfloat16 and not torch.cpu._is_amx_tile_supported()
+        for module in model.modules():
+            if hasattr(module, "fused_attn"):  # timm's switch
+                module.fused_attn = not plain  # type: ignore[assignment]
         layout = torch.contiguous_format if self.where.type == "mps" else torch.channels_last
         return model.to(self.where, memory_format=layout)  # type: ignore[call-overload]
 

@@ -44,13 +44,14 @@ def equalise(images: Tensor, *, clip: float, tiles: int = 8, bins: int = 64) -> 
     lightness = (images * images.new_tensor(YIQ[0]).view(3, 1, 1)).sum(1).clamp(0, 255)
     down, across = ((torch.arange(side, device=images.device) + 0.5) / side for side in (height, width))
     tile = (down * tiles).long()[:, None] * tiles + (across * tiles).long()
-    cell = (tile * bins + (lightness * bins / 256).long()).flatten(1)
+    level = (lightness + 0.5) / 256  # the middle of each grey level's share of 0 to 1
+    cell = (tile * bins + (level * bins).long()).flatten(1)
     shares = images.new_zeros(count, tiles * tiles * bins).scatter_add(1, cell, torch.ones_like(lightness).flatten(1))
     shares = functional.normalize(shares.view(count, tiles, tiles, bins), p=1, dim=3)
     shares = torch.minimum(shares, uniform(images, 1, clip).view(-1, 1, 1, 1) / bins)
     shares = shares + (1 - shares.sum(3, keepdim=True)) / bins  # what was clipped is spread evenly
     curves = 255 * (shares.cumsum(3) - shares / 2)
     # One trilinear look-up finds each pixel's value on the curves of the four tiles around it.
-    places = torch.stack(torch.broadcast_tensors(lightness / 256, across, down[:, None]), dim=-1) * 2 - 1
+    places = torch.stack(torch.broadcast_tensors(level, across, down[:, None]), dim=-1) * 2 - 1
     spread = functional.grid_sample(curves[:, None], places[:, None], padding_mode="border", align_corners=False)
     return images + spread[:, 0] - lightness[:, None]

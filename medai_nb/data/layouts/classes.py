@@ -10,7 +10,7 @@ from medai_nb.data.images import list_images, read_image
 from medai_nb.data.inputs import natural_key, without_extension
 from medai_nb.data.layouts import patient_columns, pooling, require_patient_columns
 from medai_nb.data.pictures import Frame, Pictures, assemble_pictures, squash
-from medai_nb.data.tables import Table, list_tables, read_table
+from medai_nb.data.tables import Table, list_tables, read_tables
 from medai_nb.errors import DataError, first_few
 from medai_nb.parameters import Settings
 
@@ -21,7 +21,7 @@ SPLIT_FOLDER = re.compile(r"(train|training|test|testing)([ _-]?(set|images|data
 
 def read_classes(folder: Path, settings: Settings, frame: Frame) -> tuple[Pictures, tuple[str, str]]:
     """The labelled photos, and the two column names for a submission."""
-    tables = [read_table(file) for file in list_tables(folder) if "sample" not in file.stem.lower()]
+    tables = read_tables(file for file in list_tables(folder) if "sample" not in file.stem.lower())
     named = any((settings.id_column, settings.label_column, settings.group_column, settings.fold_column))
     labelled = [
         table for table in tables if table.find(settings.id_column, *ID_COLUMNS) and len(table.frame.columns) > 1
@@ -70,8 +70,7 @@ def _from_table(folder: Path, table: Table, settings: Settings) -> tuple[pd.Data
     label_column = table.column(
         settings.label_column, *LABEL_COLUMNS, *others[: len(others) == 1], parameter="label_column"
     )
-    has_paths = table.frame[id_column].str.contains(r"[/\\]").any()
-    rows = pooling.image_rows(table, id_column, folder if has_paths else _split_folder(folder, "train") or folder)
+    rows = pooling.image_rows(table, id_column, folder, _split_folder(folder, "train") or folder)
     rows = rows.assign(label=table.text(label_column), **patient_columns(table, settings))
     require_patient_columns(rows, table, settings)
     return rows, (id_column, label_column)

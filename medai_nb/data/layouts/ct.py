@@ -9,7 +9,7 @@ import pandas as pd
 from medai_nb.data.exams import Exams, assemble_exams
 from medai_nb.data.inputs import natural_key
 from medai_nb.data.layouts import PATIENT_COLUMNS, patient_columns, require_patient_columns, rsna_pe
-from medai_nb.data.tables import Table, list_tables, read_table, resolve_files
+from medai_nb.data.tables import Table, list_tables, read_table, read_tables, resolve_files
 from medai_nb.errors import DataError, first_few
 from medai_nb.presets.rsna_pe import PESettings
 
@@ -22,7 +22,7 @@ LABEL_COLUMNS = ("label", "slice_label", "target", rsna_pe.SLICE_LABEL)
 def read_exams(folder: Path, settings: PESettings, competition_labels: Sequence[str]) -> Exams:
     """The training exams. `competition_labels` are the exam-level columns to take from a competition train.csv."""
     named = [folder / name for name in (settings.slice_table, settings.exam_table) if name]
-    tables = [read_table(file) for file in dict.fromkeys(named + list_tables(folder))]
+    tables = [*map(read_table, named), *read_tables(file for file in list_tables(folder) if file not in named)]
     slices = tables[0] if settings.slice_table else _slice_table(folder, tables, settings)
     if rsna_pe.is_competition(slices) and not slices.find(settings.file_column, *FILE_COLUMNS):
         if settings.label_column and slices.column(settings.label_column) != slices.find(rsna_pe.SLICE_LABEL):
@@ -34,6 +34,8 @@ def read_exams(folder: Path, settings: PESettings, competition_labels: Sequence[
         raise DataError(
             f"{slices.path.name}: {exams.slice_label} is the same on every slice, so nothing can be learnt."
         )
+    if exams.cases["group"][exams.positive_share > 0].nunique() < 2:
+        raise DataError(f"Only one patient has {exams.slice_label}. One is needed to learn from, and one to score.")
     return exams
 
 

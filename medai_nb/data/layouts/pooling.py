@@ -7,18 +7,24 @@ import pandas as pd
 
 from medai_nb.data.inputs import list_entries, without_extension
 from medai_nb.data.pictures import Frame, frame_cache
-from medai_nb.data.tables import Table, find_table, list_tables, read_table, resolve_files
+from medai_nb.data.tables import Table, find_table, list_tables, read_table, read_tables, resolve_files
 from medai_nb.errors import DataError, first_few
 from medai_nb.parameters import Settings
 
 
-def image_rows(table: Table, column: str, folder: Path) -> pd.DataFrame:
+def image_rows(table: Table, column: str, folder: Path, photos: Path) -> pd.DataFrame:
     """id and path, indexed by the table's row numbers. An id is the same with or without its extension."""
-    ids = pd.Series(map(without_extension, table.text(column)), table.frame.index, dtype=str)
+    ids = pd.Series(map(without_extension, table.text(column)), table.frame.index, dtype=str).str.replace("\\", "/")
     if (repeated := ids.duplicated(keep=False)).any():
         cells = (f"row {row} ({name})" for row, name in ids[repeated].items())
         raise DataError(f"{table.path}, column {column!r}: an image is listed more than once, in {first_few(cells)}.")
-    return pd.DataFrame({"id": ids, "path": resolve_files(table, column, folder)})
+    return pd.DataFrame({"id": ids, "path": _files(table, column, folder, photos)})
+
+
+def _files(table: Table, column: str, folder: Path, photos: Path) -> list[Path]:
+    """Bare names are looked up below `photos`, and paths from the data folder."""
+    has_paths = table.frame[column].str.contains(r"[/\\]").any()
+    return resolve_files(table, column, folder if has_paths else photos)
 
 
 def read_test_table(
@@ -30,7 +36,7 @@ def read_test_table(
         return None
     table = read_table(file)
     column = table.find(settings.id_column) or table.column("", *id_columns, parameter="id_column")
-    paths = resolve_files(table, column, split_folder(folder, "test"))
+    paths = _files(table, column, folder, split_folder(folder, "test"))
     return table, checked_test_images(list(table.text(column, unique=True)), paths, settings, frame)
 
 
@@ -61,7 +67,7 @@ def subfolders(folder: Path, depth: int = 1) -> list[Path]:
 def tables_below(folder: Path) -> Iterator[Table]:
     """Those of a folder and its subfolders, but no sample submission: its labels are made up."""
     for place in (folder, *subfolders(folder)):
-        yield from (read_table(file) for file in list_tables(place) if "sample" not in file.stem.lower().split("_"))
+        yield from read_tables(file for file in list_tables(place) if "sample" not in file.stem.lower().split("_"))
 
 
 def outside_folders(folder: Path, named: Sequence[str]) -> dict[str, Path]:

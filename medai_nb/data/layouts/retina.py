@@ -54,7 +54,7 @@ def _graded_rows(
         faults = first_few(f"row {row} ({name}) has {grade}" for row, name, grade in cells)
         raise DataError(f"{table.path}: a grade is a whole number from 0 to 4, but {faults}.")
     photos = pooling.split_folder(folder, pooling.split_of(table))  # IDRiD uses the same file names in both splits
-    rows = pooling.image_rows(replace(table, frame=table.frame[graded]), id_column, photos)
+    rows = pooling.image_rows(replace(table, frame=table.frame[graded]), id_column, folder, photos)
     stems = rows["path"].map(_stem)
     named = stems.str.extract(r"^(.+)[_-](?:left|right)$")[0].fillna("")  # EyePACS: 10_left and 10_right
     return rows.assign(label=grades[graded].astype(int), patient=list(map(pairs.get, stems, named)))

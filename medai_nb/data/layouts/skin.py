@@ -85,7 +85,7 @@ def _lesion_rows(
     table: Table, tables: list[Table], folder: Path, id_column: str = "", label_column: str = ""
 ) -> pd.DataFrame:
     id_column = table.column(id_column, *ID_COLUMNS, parameter="id_column")
-    rows = pooling.image_rows(table, id_column, pooling.split_folder(folder, pooling.split_of(table)))
+    rows = pooling.image_rows(table, id_column, folder, pooling.split_folder(folder, pooling.split_of(table)))
     facts = _with_metadata(table, rows["id"], tables)
     links = {name: facts.frame.get(facts.find(f"{name}_id"), "") for name in ("patient", "lesion")}
     labels = _diagnoses(table, label_column).map({name: number for number, name in enumerate(DIAGNOSES)})

@@ -1,0 +1,42 @@
+"""The notebook, run through papermill as users run it."""
+
+import json
+
+import pytest
+from PIL import Image
+
+import medai_nb
+from medai_nb.cli import main
+from medai_nb.files import read_csv
+
+
+@pytest.fixture(scope="module")
+def run(run_notebook):
+    return run_notebook("05_food")
+
+
+@pytest.fixture(scope="module")
+def data(run, run_notebook):
+    return next((run_notebook.home / ".cache" / "demo").glob("food-*"))
+
+
+def test_the_demo_learns_and_leans_on_the_food(run):
+    scores = json.loads((run / "metrics.json").read_text())
+    assert scores["accuracy"]["low"] > 0.7
+    assert scores["accuracy_food_only"]["low"] > scores["accuracy_background_only"]["high"]
+    assert "(the true region)" in (run / "report.html").read_text()
+
+
+def test_a_loaded_run_gives_the_submission(run, data):
+    submission, predictions = read_csv(run / "submission.csv"), medai_nb.load(run).predict(data / "test")
+    assert submission["img_name"].tolist() == [f"{name}.jpg" for name in predictions["id"]]
+    assert submission["label"].tolist() == predictions["prediction"].tolist()
+
+
+def test_the_explain_command(run, data, tmp_path, capsys):
+    command = ["explain", str(run), str(data / "train" / "salad" / "0.jpg"), "-o", str(tmp_path / "why.png")]
+    assert main(command) == 0
+    assert "salad (demo model)" in capsys.readouterr().out
+    assert Image.open(tmp_path / "why.png").format == "PNG"
+    assert main([*command, "--label", "piza"]) == 1
+    assert "Did you mean 'pizza'?" in capsys.readouterr().err
