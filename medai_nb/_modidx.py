@@ -113,6 +113,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
             'medai_nb.siim_covid': { 'medai_nb.siim_covid.Predictor': ('siim_covid.html#predictor', 'medai_nb/siim_covid.py'),
                                      'medai_nb.siim_covid.Predictor.__init__': ( 'siim_covid.html#predictor.__init__',
                                                                                  'medai_nb/siim_covid.py'),
+                                     'medai_nb.siim_covid.Predictor.for_explaining': ( 'siim_covid.html#predictor.for_explaining',
+                                                                                       'medai_nb/siim_covid.py'),
                                      'medai_nb.siim_covid.Predictor.predict': ( 'siim_covid.html#predictor.predict',
                                                                                 'medai_nb/siim_covid.py'),
                                      'medai_nb.siim_covid.Predictor.predict_table': ( 'siim_covid.html#predictor.predict_table',

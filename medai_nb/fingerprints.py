@@ -5,6 +5,7 @@ import dataclasses
 import dis
 import hashlib
 import inspect
+import json
 import linecache
 import textwrap
 from collections.abc import Iterator, Mapping
@@ -30,11 +31,13 @@ def fingerprint(*things: Any) -> str:
 
 
 def _parts(thing: Any, home: str | None, seen: set[int]) -> Iterator[str | bytes]:
-    if thing is None or isinstance(thing, str | bytes | int | float | PurePath | range):
+    if thing is None or isinstance(thing, str | bytes | int | float | range):
         yield repr(thing)
+    elif isinstance(thing, PurePath):  # importing fastai changes a path's repr
+        yield str(thing)
     elif isinstance(thing, np.ndarray | np.generic):
         yield f"{thing.dtype}{thing.shape}" if thing.dtype.kind in "biuf" else "text"
-        yield thing.tobytes() if thing.dtype.kind in "biuf" else repr(thing.tolist())
+        yield thing.tobytes() if thing.dtype.kind in "biuf" else json.dumps(thing.tolist(), default=str)
     elif isinstance(thing, list | tuple | set | frozenset):
         yield f"[{len(thing)}"
         for item in sorted(thing, key=repr) if isinstance(thing, set | frozenset) else thing:

@@ -151,7 +151,7 @@ def explain(
     seed: int = 0,
     *,
     segments: np.ndarray | None = None,
-    max_calls: int = 451,
+    max_calls: int = 387,
 ) -> Explanation:
     """Which parts of an RGB or grey uint8 image speak for `label`, by default the likeliest class.
 

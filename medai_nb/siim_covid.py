@@ -18,7 +18,7 @@ import pandas as pd
 from numba import njit
 from numpy.typing import ArrayLike
 
-from .errors import DataError, DataWarning, SettingsError, suggest
+from .errors import DataError, DataWarning, RunError, SettingsError, suggest
 from .evaluation.precision import best_f1_threshold, hits
 from .inference.readings import Reading, Verdict, verdict_table
 from .inference.saved import SavedRun, Spec
@@ -340,6 +340,12 @@ class Predictor:
         from medai_nb.inference.radiographs import list_radiographs
 
         return self.predict_table(list_radiographs(inputs))
+
+    def for_explaining(self, path: Any) -> Any:
+        """The study classifiers, for `medai explain`. The detectors point at their own evidence."""
+        if not self.readers.classifiers:
+            raise RunError("This run has no study classifier to explain.")
+        return self.readers.classifiers.explainable(path, self.run.ensemble["weights"], pd.DataFrame(index=[0]))
 
     def predict_table(self, images: pd.DataFrame) -> pd.DataFrame:
         """`images` has id, path, study, and the width and height that the boxes should refer to."""

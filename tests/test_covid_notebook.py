@@ -7,9 +7,11 @@ import numpy as np
 import pandas as pd
 import pydicom
 import pytest
+from fastapi.testclient import TestClient
 from PIL import Image
 
 import medai_nb
+from medai_nb.app.server import create_app
 from medai_nb.data.box_text import parse_opacities, parse_predictions
 from medai_nb.evaluation.precision import box_ap
 from medai_nb.inference.saved import SavedRun
@@ -93,3 +95,13 @@ def test_a_ready_file_trains_only_the_student_again(run, data, run_notebook, tmp
     assert [name for name in before if before[name] != after[name]] == ["yolo_pseudo"]
     assert "3 pseudo-labelled images, with 3 boxes" in (run_notebook.home / "out.ipynb").read_text()
     assert "came from a file" in (again / "report.html").read_text()
+
+
+def test_a_radiograph_is_served_and_explained(run, data):
+    file = next((data / "test").rglob("*.dcm"))
+    client = TestClient(create_app(run), base_url="http://localhost")
+    expected = medai_nb.load(run).predict(file).iloc[0]
+    answer = client.post("/api/predict", content=file.read_bytes()).json()
+    assert (answer["prediction"], answer["opacities"]) == (expected["prediction"], expected["opacities"])
+    assert client.post("/api/explain", content=file.read_bytes()).headers["content-type"] == "image/jpeg"
+    assert "<h2>Explanations</h2>" in (run / "report.html").read_text()

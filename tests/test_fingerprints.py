@@ -1,4 +1,6 @@
 import linecache
+import subprocess
+import sys
 import uuid
 
 import pytest
@@ -73,3 +75,10 @@ def test_a_network_counts_by_its_weights():
     assert fingerprint(layer.forward) == before
     layer.bias.data += 1e-6
     assert fingerprint(layer.forward) != before
+
+
+def test_a_path_counts_the_same_once_fastai_has_patched_it():
+    key = "print(fingerprint(Path('a'), numpy.array([Path('a')])))"
+    code = f"import numpy; from pathlib import Path; from medai_nb.fingerprints import fingerprint; {key}"
+    keys = subprocess.check_output([sys.executable, "-c", f"{code}; import fastcore.all; {key}"]).split()
+    assert keys[0] == keys[1]

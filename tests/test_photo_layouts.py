@@ -107,9 +107,14 @@ def test_class_folders_keep_numeric_order_and_leave_the_test_folder_out(make):
 
 def test_a_table_of_labels_in_several_spellings(make):
     images = [f"train_set/train_set/{number}.jpg" for number in range(4)] + ["test_set/0.jpg"]
-    folder = make("food", images, train_labels="img_name;Dish\n0.jpg;Pizza\n1.jpg; pizza\n2;7\n3.jpg;7,0\n")
+    folder = make("food", images, train_labels="img_name;Dish\n0.jpg;Pizza\n1.jpg; pizza.\n2;7\n3.jpg;7,0\n")
     data, columns = classes.read_classes(folder, FoodSettings.of(), squash)
     assert (data.classes, data.labels.tolist(), columns) == (["7", "Pizza"], [1, 1, 0, 0], ("img_name", "Dish"))
+
+
+def test_a_table_without_rows_is_named(make):
+    with pytest.raises(DataError, match="lists no labelled images"):
+        classes.read_classes(make("food", ["a.jpg"], train="file,label\n"), FoodSettings.of(), squash)
 
 
 def test_a_folder_without_classes_says_what_it_needs(make):

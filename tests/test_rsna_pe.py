@@ -204,4 +204,6 @@ def test_the_writeup_preset_is_the_published_one_and_takes_a_step():
     for arch in {member.arch for member in members}:
         take_step(pe.SliceModel(arch, 64, 12), lambda model: model(300 * torch.randn(2, 1, 64, 64)))
     for member in members:
-        take_step(pe.SeriesTransformer(9, member.layers, member.heads, member.feedforward), lambda m: m(*series)[0])
+        take_step(
+            pe.SeriesTransformer(9, member.layers, member.heads, member.feedforward), lambda m: torch.cat(m(*series), 1)
+        )

@@ -59,6 +59,14 @@ class LoadedMembers:
         """Each member's probabilities, averaged over its folds. `table` has a row of metadata per frame."""
         return self.examine(frames, table)[0]
 
+    def explainable(self, path: str | Path, weights: Mapping[str, float], row: pd.DataFrame) -> Explainable:
+        """The image as the members see it, their blend as a function of altered copies of it, and the classes."""
+
+        def predict(frames: np.ndarray) -> np.ndarray:
+            return blend(self.member_probabilities(frames, row.iloc[[0] * len(frames)]), weights)
+
+        return self.read_frame(path), predict, self.classes
+
     def examine(self, frames: Frames, table: pd.DataFrame) -> tuple[dict[str, np.ndarray], np.ndarray]:
         """`member_probabilities`, and the members' mean novelty of each frame."""
         prepared: dict[tuple[str, int], np.ndarray] = {}
@@ -101,13 +109,8 @@ class ImagePredictor(LoadedMembers):
         return self.run.marked(pd.DataFrame({"id": ids}).join(pd.concat(parts, ignore_index=True)))
 
     def for_explaining(self, path: str | Path, metadata: pd.DataFrame | None = None) -> Explainable:
-        """The image as the members see it, the ensemble as a function of altered copies of it, and the classes."""
         row = self.clean_metadata(_in_order(metadata, find_images(path)[0]))
-
-        def predict(frames: np.ndarray) -> np.ndarray:
-            return blend(self.member_probabilities(frames, row.iloc[[0] * len(frames)]), self.run.ensemble["weights"])
-
-        return self.read_frame(path), predict, self.classes
+        return self.explainable(path, self.run.ensemble["weights"], row)
 
     def clean_metadata(self, table: pd.DataFrame) -> pd.DataFrame:
         """For subclasses whose models read metadata."""

@@ -72,9 +72,8 @@ class Unlabelled:
         return fingerprint(self.cases[["id", "digest"]])
 
 
-def describe(paths: Sequence[str | Path], cache: Path | None = None) -> pd.DataFrame:
+def describe(files: Sequence[Path], cache: Path | None = None) -> pd.DataFrame:
     """Each file's width and height and, if it is DICOM, its study, patient and whether it is a view from the side."""
-    files = [Path(path) for path in paths]
     table = pd.DataFrame(remembered(_read_tags, files, cache) if cache else _read_tags(files))
     if table.loc[table["patient"] != "", "patient"].nunique() == 1 and table["study"].nunique() > 10:
         table["patient"] = ""  # one value everywhere is an anonymiser's placeholder

@@ -22,7 +22,7 @@ def star_points(places: Tensor, boxes: Tensor) -> Tensor:
 class StarConvolution(nn.Module):
     """A 3 x 3 deformable convolution whose taps lie on given points, (b, places, 9, 2), to (b, places, channels).
 
-    It equals torchvision's `deform_conv2d`, whose backward pass is several times slower on a CPU.
+    It equals torchvision's `deform_conv2d`, without the detour through offsets from a grid.
     """
 
     def __init__(self, width: int):

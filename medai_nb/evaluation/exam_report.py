@@ -96,6 +96,7 @@ def plot_exams(scored: ScoredExams, count: int = 3) -> "Picture":
         axis.bar(exam.index, exam["truth"], width=1, color="#dddddd", label="truly positive")
         axis.plot(exam["slice_model_alone"], "--", label="slice model alone")
         axis.plot(exam["both"], label="both stages")
+        axis.locator_params(axis="x", integer=True)
         axis.set(xlabel="slice", ylabel="probability", ylim=(0, 1.02))
     plot.figure.legend(*plot.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)
     return plot

@@ -68,7 +68,7 @@ class Explanation:
         axis.set_title(f"{heading}\n{self.caption()}".strip(), fontsize=9, color=colour, parse_math=False)
 
     def plot(self) -> "Picture":
-        return plot_explanations([("", [("", self)])], side=3.4)
+        return plot_explanations([("", [("", self)])], side=2.6)
 
 
 def plot_explanations(rows: Sequence[tuple[str, Sequence[tuple[str, Explanation]]]], side: float = 2.7) -> "Picture":

@@ -15,7 +15,10 @@ from medai_nb.files import atomic
 
 def save_tensors(path: Path, tensors: dict[str, Tensor], metadata: dict[str, str] | None = None) -> None:
     with atomic(path) as temporary:
+        temporary.touch()
+        usual_mode = temporary.stat().st_mode  # safetensors would hide the file from the user's group
         save_file({name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}, temporary, metadata)
+        temporary.chmod(usual_mode)
 
 
 def save_checkpoint(path: Path, model: nn.Module, optimiser: torch.optim.Optimizer, progress: dict[str, Any]) -> None:

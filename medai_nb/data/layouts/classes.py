@@ -32,8 +32,8 @@ def read_classes(folder: Path, settings: Settings, frame: Frame) -> tuple[Pictur
     else:
         rows, columns = _from_folders(folder), ("img_name", "label")
     # One class in two spellings is one class, under the spelling that sorts first.
-    names = rows["label"].str.replace(r"^(\d+)[.,]0+$", r"\1", regex=True)
-    names = names.groupby(names.str.casefold()).transform("min")
+    names = rows["label"].str.normalize("NFKC").str.replace(r"^(\d+)[.,]0+$", r"\1", regex=True)
+    names = names.groupby(names.str.casefold().str.rstrip(".")).transform("min")
     classes = sorted(set(names), key=natural_key)
     rows = rows.assign(label=names.map({name: number for number, name in enumerate(classes)}))
     return assemble_pictures(rows, classes, frame, settings.frame_size, settings.machine), columns

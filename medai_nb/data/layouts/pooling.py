@@ -14,6 +14,8 @@ from medai_nb.parameters import Settings
 
 def image_rows(table: Table, column: str, folder: Path, photos: Path) -> pd.DataFrame:
     """id and path, indexed by the table's row numbers. An id is the same with or without its extension."""
+    if not len(table):
+        raise DataError(f"{table.path} lists no labelled images.")
     ids = pd.Series(map(without_extension, table.text(column)), table.frame.index, dtype=str).str.replace("\\", "/")
     if (repeated := ids.duplicated(keep=False)).any():
         cells = (f"row {row} ({name})" for row, name in ids[repeated].items())
@@ -34,7 +36,8 @@ def read_test_table(
     file = find_table(folder, "test") or find_table(folder, "sample_submission", "sample")
     if file is None:
         return None
-    table = read_table(file)
+    if not len(table := read_table(file)):
+        raise DataError(f"{file} lists no images.")
     column = table.find(settings.id_column) or table.column("", *id_columns, parameter="id_column")
     paths = _files(table, column, folder, split_folder(folder, "test"))
     return table, checked_test_images(list(table.text(column, unique=True)), paths, settings, frame)

@@ -221,10 +221,10 @@ def _with_facts(rows: pd.DataFrame, folder: Path, settings: CovidSettings) -> pd
     if "split" in given and given["split"].isna().any() and "label" in given:
         raise DataError(f"{file} gives no fold for {first_few(given['id'][given['split'].isna()])}.")
     if settings.group_column and "label" in given and "patient" not in given:
-        return given.assign(**describe(rows["path"], settings.machine.cache)[["width", "height"]])  # refused next
+        return given.assign(**describe(list(rows["path"]), settings.machine.cache)[["width", "height"]])  # refused next
     if "patient" in given:
         given["patient"] = concealed(given["patient"].fillna("")).replace("", None)
-    return given.combine_first(describe(rows["path"], settings.machine.cache))
+    return given.combine_first(describe(list(rows["path"]), settings.machine.cache))
 
 
 def _read_meta(table: Table, settings: CovidSettings) -> pd.DataFrame:
