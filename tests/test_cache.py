@@ -51,6 +51,13 @@ def test_a_cut_off_entry_is_decoded_again(tmp_path, kept_bytes):
     assert (np.load(file) == 3).all()
 
 
+def test_threads_read_the_cache_without_python_s_parser(tmp_path, monkeypatch):
+    cache = Source(tmp_path).cache.fill()
+    monkeypatch.delattr("ast.literal_eval")  # not thread-safe in Python 3.11
+    cache.decode = None
+    assert cache[[9, 4]][:, 0, 0].tolist() == [9, 4]
+
+
 def test_all_faulty_sources_are_named_at_once(tmp_path):
     with pytest.raises(DataError, match=r"2 files.*file 0 .*file 8 "):
         Source(tmp_path, broken=(0, 8)).cache.fill()

@@ -1,8 +1,10 @@
 """Decode each source once, and read it back memory-mapped."""
 
+import io
 import shutil
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -44,7 +46,7 @@ class ArrayCache:
     def fill(self) -> "ArrayCache":
         """Estimate the disk needed, then store as many of the missing rows as the cap and the disk allow."""
         self.folder.mkdir(parents=True, exist_ok=True)
-        row_bytes = self._row_bytes()
+        row_bytes = self._example.nbytes
         whole = {file.stem for file in self.folder.glob("*/*.npy") if file.stat().st_size > row_bytes}
         missing = list({digest: row for row, digest in enumerate(self.digests) if digest not in whole}.values())
         fitting = min(len(missing), self._room() // row_bytes) if missing else 0
@@ -70,22 +72,35 @@ class ArrayCache:
         stored = self._stored(row)
         return self.decode(row) if stored is None else stored
 
-    def _row_bytes(self) -> int:
+    @cached_property
+    def _example(self) -> np.ndarray:
+        """Any one row, for its shape and type."""
+        with suppress(FileNotFoundError, ValueError, EOFError):
+            return np.load(self._file(0))
         for row in range(min(len(self), 20)):
             with suppress(DataError):  # it is named later, with the other faulty files
-                return self._row(row).nbytes
-        return self._row(0).nbytes
+                return self.decode(row)
+        return self.decode(0)
+
+    @cached_property
+    def _header(self) -> bytes:
+        np.save(buffer := io.BytesIO(), np.ascontiguousarray(self._example))
+        return buffer.getvalue()[: -self._example.nbytes]
 
     def _file(self, row: int) -> Path:
         digest = self.digests[row]
         return self.folder / digest[:2] / f"{digest}.npy"
 
     def _stored(self, row: int) -> np.ndarray | None:
+        # Not np.load: it parses each header with `ast`, which on Python 3.11 fails now and then on threads.
         try:
-            # Copied, so that a large batch does not hold one open file per row.
-            return np.array(np.load(self._file(row), mmap_mode="r"))
-        except (FileNotFoundError, ValueError, EOFError):
+            header, pixels = np.split(np.memmap(self._file(row), np.uint8, "r"), [len(self._header)])
+        except (FileNotFoundError, ValueError):
             return None
+        if header.tobytes() != self._header or pixels.nbytes != self._example.nbytes:
+            return None
+        # Copied, so that a large batch does not hold one open file per row.
+        return np.array(pixels).view(self._example.dtype).reshape(self._example.shape)
 
     def _store(self, row: int) -> str:
         """Returns the source's fault, if it has one."""
@@ -94,7 +109,7 @@ class ArrayCache:
         except DataError as error:
             return str(error)
         with atomic(self._file(row)) as temporary:
-            np.save(temporary, array)
+            np.save(temporary, np.ascontiguousarray(array))
         return ""
 
     def _room(self) -> int:

@@ -28,8 +28,8 @@ _KEYWORDS = """
     InstanceNumber PatientID BurnedInAnnotation ImagePositionPatient ImageOrientationPatient PixelSpacing
     Rows Columns NumberOfFrames SamplesPerPixel PhotometricInterpretation BitsAllocated BitsStored
     PixelRepresentation PixelPaddingValue PixelPaddingRangeLimit RescaleSlope RescaleIntercept ModalityLUTSequence
-    WindowCenter WindowWidth VOILUTFunction VOILUTSequence PresentationLUTShape StudyInstanceUID ViewPosition SeriesDescription
-    SharedFunctionalGroupsSequence PerFrameFunctionalGroupsSequence
+    WindowCenter WindowWidth VOILUTFunction VOILUTSequence PresentationLUTShape StudyInstanceUID ViewPosition
+    SeriesDescription SharedFunctionalGroupsSequence PerFrameFunctionalGroupsSequence
 """
 _TAGS = {keyword: Tag(keyword) for keyword in _KEYWORDS.split()}
 _KEPT_TAGS = [int(tag) for tag in _TAGS.values()]  # plain numbers compare faster than pydicom's tags
