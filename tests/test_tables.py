@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from medai_nb.data.tables import find_table, list_tables, read_table, resolve_files
+from medai_nb.data.file_index import resolve_files
+from medai_nb.data.tables import find_table, list_tables, read_table
 from medai_nb.errors import DataError, DataWarning
 
 PLAIN = "id,name,score\n007,Zoë,0.5\n12e3,,2\nNA,Bo,1\n"

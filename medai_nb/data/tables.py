@@ -2,15 +2,14 @@
 
 import re
 import unicodedata
-from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath, PureWindowsPath
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from medai_nb.data.inputs import IMAGE_SUFFIXES, PathLike, list_entries, walk_files
+from medai_nb.data.inputs import PathLike, list_entries
 from medai_nb.data.sheets import read_sheet
 from medai_nb.errors import DataError, first_few, suggest
 
@@ -102,10 +101,10 @@ class Table:
 
 
 def _plain(name: str) -> str:
-    return re.sub(r"[\s_-]+", "", _folded(name))
+    return re.sub(r"[\s_-]+", "", folded(name))
 
 
-def _folded(name: str) -> str:
+def folded(name: str) -> str:
     """macOS stores accents apart from their letters, and both it and Windows ignore case."""
     return unicodedata.normalize("NFKC", name).casefold()
 
@@ -161,57 +160,3 @@ def find_table(folder: PathLike, *stems: str) -> Path | None:
         if matches:
             return matches[0]
     return None
-
-
-def resolve_files(table: Table, column: str, folder: PathLike) -> list[Path]:
-    """The file that each row names: a path relative to `folder`, or a name below it, with or without extension."""
-    index = _FileIndex(Path(folder))
-    files: list[Path] = []
-    faults: dict[str, list[str]] = defaultdict(list)
-    for row, cell in zip(table.frame.index, table.text(column), strict=True):
-        name = PureWindowsPath(cell)  # understands both kinds of slash
-        if name.anchor or ".." in name.parts:
-            faults[f"Paths must be relative to {folder} and stay inside it"].append(f"row {row}")
-            continue
-        matches = index.look_up(name.as_posix())
-        if not matches:
-            faults[f"No such file below {folder}"].append(f"row {row} ({cell})")
-        elif len(matches) > 1:
-            faults["Several files match, so give the path with its extension"].append(
-                f"row {row} ({first_few(matches, 3, ' or ')})"
-            )
-        else:
-            files.append(Path(folder, matches[0]))
-    if faults:
-        details = " ".join(f"{cause}: {first_few(rows)}." for cause, rows in faults.items())
-        raise DataError(f"{table.path}, column {column!r}. {details}")
-    return files
-
-
-class _FileIndex:
-    """The files below a folder, by every way in which a cell may name them."""
-
-    def __init__(self, folder: Path) -> None:
-        self._by_name: dict[str, list[str]] = defaultdict(list)
-        depth = len(folder.parts)
-        for path in walk_files(folder):
-            relative = "/".join(path.parts[depth:])
-            self._by_name[_folded(path.name)].append(relative)
-            if path.suffix.lower() in IMAGE_SUFFIXES:  # an id never means the notes file beside the image
-                self._by_name[_folded(path.stem)].append(relative)
-
-    def look_up(self, name: str) -> list[str]:
-        """The closest matches: the exact path, else the exact end of a path, else either in another case."""
-        candidates = self._by_name.get(_folded(name.rpartition("/")[2]), [])
-        if name in candidates:
-            return [name]
-        for spell in (str, _folded):
-            ending = spell(f"/{name}")
-            matches = [file for file in candidates if any(spell(form).endswith(ending) for form in _forms(file))]
-            if matches:
-                return matches
-        return []
-
-
-def _forms(file: str) -> tuple[str, str]:
-    return f"/{file}", f"/{file.removesuffix(PurePosixPath(file).suffix)}"

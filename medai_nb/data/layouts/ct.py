@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 
 from medai_nb.data.exams import Exams, assemble_exams
+from medai_nb.data.file_index import resolve_files
 from medai_nb.data.inputs import natural_key
 from medai_nb.data.layouts import PATIENT_COLUMNS, patient_columns, require_patient_columns, rsna_pe
-from medai_nb.data.tables import Table, list_tables, read_table, read_tables, resolve_files
+from medai_nb.data.tables import Table, list_tables, read_table, read_tables
 from medai_nb.errors import DataError, first_few
 from medai_nb.presets.rsna_pe import PESettings
 

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import pandas as pd
 
+from medai_nb.data.file_index import resolve_files
 from medai_nb.data.inputs import list_entries, without_extension
 from medai_nb.data.pictures import Frame, frame_cache
-from medai_nb.data.tables import Table, find_table, list_tables, read_table, read_tables, resolve_files
+from medai_nb.data.tables import Table, find_table, list_tables, read_table, read_tables
 from medai_nb.errors import DataError, first_few
 from medai_nb.parameters import Settings
 

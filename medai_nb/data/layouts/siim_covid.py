@@ -11,13 +11,14 @@ import pandas as pd
 from medai_nb.classification.predictor import find_images
 from medai_nb.data import box_text
 from medai_nb.data.box_text import STUDY_CLASSES
+from medai_nb.data.file_index import resolve_files
 from medai_nb.data.folds import link_groups
 from medai_nb.data.images import list_images
 from medai_nb.data.inputs import without_extension
 from medai_nb.data.layouts import patient_columns, require_patient_columns
 from medai_nb.data.pictures import assemble_pictures, squash
 from medai_nb.data.radiographs import Radiographs, Unlabelled, concealed, describe, screen_unlabelled
-from medai_nb.data.tables import Table, find_table, read_table, resolve_files
+from medai_nb.data.tables import Table, find_table, read_table
 from medai_nb.errors import DataError, first_few
 from medai_nb.presets.siim_covid import CovidSettings
 
