@@ -15,8 +15,8 @@ import numpy as np
 
 from medai_nb import aptos
 from medai_nb.data.duplicates import signature
+from medai_nb.data.frames import frame_cache
 from medai_nb.data.images import list_images
-from medai_nb.data.pictures import frame_cache
 from medai_nb.machine import Machine
 
 SIZE, LEAST_PHOTOS, ROUNDS = 512, 40, 3

@@ -13,7 +13,7 @@ import torch
 from lime.lime_image import LimeImageExplainer
 
 from medai_nb import read_image
-from medai_nb.data.pictures import squash
+from medai_nb.data.frames import squash
 from medai_nb.evaluation.explanation import Explanation
 from medai_nb.food import Predict, explain, mean_colours
 from medai_nb.inference.quick import quick_predictor

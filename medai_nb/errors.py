@@ -1,7 +1,12 @@
 """Faults that a user can mend. Each message names the cause and, where there is one, the fix."""
 
-from collections.abc import Iterable
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from difflib import get_close_matches
+
+_collected: ContextVar[list[str] | None] = ContextVar("faults", default=None)
 
 
 class MedaiError(ValueError):
@@ -24,6 +29,10 @@ class DataWarning(UserWarning):
     """The data can be used, but something about them deserves a look."""
 
 
+def warn(message: str) -> None:
+    warnings.warn(message, DataWarning, stacklevel=2)
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name, or lists them all."""
     known = list(known)
@@ -35,8 +44,25 @@ def raise_together(faults: Iterable[str]) -> None:
     """One error for many faulty files, so that they can be mended in one go."""
     faults = list(faults)
     if faults:
-        count = f"{len(faults)} files cannot be used: " * (len(faults) > 1)
+        count = f"{len(faults)} faults: " * (len(faults) > 1)
         raise DataError(count + first_few(faults, 20, " "))
+
+
+def reject(faults: Iterable[str]) -> None:
+    """`raise_together`, or within `collecting_faults` a record of them. The caller then goes on without those cases."""
+    collected = _collected.get()
+    raise_together(faults) if collected is None else collected.extend(faults)
+
+
+@contextmanager
+def collecting_faults() -> Iterator[list[str]]:
+    """Let the readers go on past faulty cases, so that one pass finds every kind of fault."""
+    faults: list[str] = []
+    token = _collected.set(faults)
+    try:
+        yield faults
+    finally:
+        _collected.reset(token)
 
 
 def first_few(items: Iterable[object], limit: int = 5, separator: str = ", ") -> str:

@@ -18,6 +18,7 @@ from pydantic import (
     ValidationError,
 )
 
+from medai_nb import team
 from medai_nb.errors import SettingsError, suggest
 from medai_nb.files import atomic, locked
 from medai_nb.fingerprints import fingerprint
@@ -49,10 +50,16 @@ def _existing_folders(names: tuple[str, ...]) -> tuple[str, ...]:
     return names
 
 
+def _as_text(value: Any) -> Any:
+    if isinstance(value, float):
+        raise ValueError("papermill has read this text as a number. Pass it with -r in place of -p")
+    return str(value) if isinstance(value, Path) else value
+
+
 CommaList = BeforeValidator(_split)
 Names = Annotated[tuple[str, ...], CommaList]
 Folders = Annotated[Names, AfterValidator(_existing_folders)]
-Text = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, Path) else value)]
+Text = Annotated[str, BeforeValidator(_as_text)]
 
 
 class Member(BaseModel):
@@ -132,7 +139,9 @@ class Settings(BaseModel, Generic[AnyMember]):
     def from_notebook(cls, namespace: Mapping[str, Any]) -> Self:
         """The parameters among a notebook's globals, with every name that its latest parameters cell assigned."""
         names = [name for name in cls.model_fields if name in namespace] + _names_in_parameters_cell(namespace)
-        return cls.of(**{name: namespace.get(name) for name in names})
+        settings = cls.of(**{name: namespace.get(name) for name in names})
+        team.join(settings.machine.device)
+        return settings
 
     def check(self) -> None:
         """Stop on whatever can be seen to be wrong before any data are read."""

@@ -8,14 +8,14 @@ __all__ = ['EXAM_WEIGHTS', 'EXAM_LABELS', 'SLICE_WEIGHT', 'QUALITY_LABELS', 'RAD
            'slice_targets', 'slice_loss', 'sampling_weights', 'mirror_targets', 'augment_slices', 'random_groups',
            'pad', 'series_inputs', 'order_embedding', 'SeriesTransformer', 'metric_weights', 'series_loss', 'read_exam',
            'TwoStages', 'probe', 'uncertainty', 'consensus', 'second_opinion', 'obeys_rules', 'make_consistent',
-           'Predictor']
+           'log_loss', 'Predictor']
 
 # %% ../nbs/02_rsna_pe.ipynb #93a93821
 import heapq
 import itertools
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
@@ -26,10 +26,14 @@ from scipy.special import expit, logit
 from torch import Tensor, nn
 from torch.nn import functional
 
-from .data.scans import HU_RANGE, Inputs, Scan, find_scans, square_slice
-from .errors import DataError, first_few
-from .evaluation.metrics import log_losses
-from .inference.exams import Opinion, opinion_table, require_same_kind
+from . import team
+from .data.exams import Exams
+from .data.layouts.rsna_pe import TestExams, submission_table
+from .data.scans import HU_RANGE, Scan, ScanInputs, find_scans, square_slice
+from .errors import DataError, RunError, SettingsError, first_few
+from .evaluation.intervals import Metric
+from .evaluation.metrics import log_losses, ratio
+from .inference.exams import Opinion, calibrated, opinion_table, require_same_kind
 from .inference.features import in_batches
 from .inference.saved import SavedRun, Spec
 from .progress import progress
@@ -306,31 +310,31 @@ def second_opinion(
     *,
     budget: float | None = None,
     clock: Callable[[], float] = time.monotonic,
+    each: Callable[[Any, Sequence[Any]], Iterable[Any]] = map,
 ) -> list[Any]:
     """The consensus for each case, where later models are called only on the uncertain ones.
 
     A model maps one case to its probabilities: an array, or a tuple of arrays such as (exam, slices). Model `i` reads
     `fractions[i]` of the cases. With a `budget` in seconds instead, the first model reads every case, whatever that
-    takes, and the others are consulted until the next reading would not fit.
+    takes, and the others are consulted until the next reading would not fit. `each` maps a model over cases.
     """
     if not models or (budget is None and (len(fractions) < len(models) or fractions[0] != 1)):
-        raise ValueError("Give at least one model, and a fraction for each; the first fraction must be 1.")
+        raise SettingsError("Give at least one model, and a fraction for each; the first fraction must be 1.")
     if not all(0 <= fraction <= 1 for fraction in fractions):
         raise ValueError("Fractions lie between 0 and 1.")
-    started = clock()
-    heard, seconds = [], []
-    for case in progress(cases, "first opinions"):
-        before = clock()
-        heard.append([models[0](case)])
-        seconds.append(clock() - before)
+    times, heard = [clock()], []
+    for opinion in progress(each(models[0], cases), "first opinions", len(cases)):
+        heard.append([opinion])
+        times.append(clock())
     if budget is None:
         for model, fraction in zip(models[1:], fractions[1:], strict=False):
             doubts = np.array([uncertainty(consensus(opinions)) for opinions in heard])
             chosen = np.argsort(-doubts, kind="stable")[: math.ceil(round(fraction * len(cases), 6))]
-            for number in progress(chosen, "further opinions"):
-                heard[number].append(model(cases[number]))
+            further = progress(each(model, [cases[number] for number in chosen]), "further opinions", len(chosen))
+            for number, opinion in zip(chosen, further, strict=True):
+                heard[number].append(opinion)
     elif len(models) > 1:
-        _consult_until(started + budget, clock, models, cases, heard, seconds)
+        _consult_until(times[0] + budget, clock, models, cases, heard, np.diff(times).tolist())
     return [consensus(opinions) for opinions in heard]
 
 # %% ../nbs/02_rsna_pe.ipynb #9f17ed6d
@@ -401,32 +405,58 @@ def make_consistent(exam: Sequence[float] | np.ndarray, slices: Sequence[float] 
     best = (_regret(exam, exam_options) @ list(EXAM_WEIGHTS.values()) + slice_costs[positive]).argmin()
     return exam_options[best], slice_options[positive[best]]
 
-# %% ../nbs/02_rsna_pe.ipynb #0a554b73
+# %% ../nbs/02_rsna_pe.ipynb #86285506
+def log_loss(data: Exams, opinions: Mapping[int, Opinion]) -> Metric:
+    """The metric for PE, and the plain slice log loss for other labels, in the form that `bootstrap` takes."""
+    labels, present, sums = data.labels.reindex(columns=EXAM_LABELS).to_numpy(), data.slices["label"].to_numpy(), []
+    for exam, given in opinions.items():
+        truth = labels[exam], present[data.span(exam)]
+        plain = log_losses(truth[1], given[1]).sum(), len(given[1])
+        sums.append(exam_loss(truth, given) if data.competition else plain)
+    return ratio(*np.array(sums).T)
+
+# %% ../nbs/02_rsna_pe.ipynb #96dc4909
 class Predictor:
     """A saved run, ready for new exams. `only` restricts each named member to one fold."""
 
     def __init__(self, run: SavedRun, device: Device, only: dict[str, int] | None = None):
         self.run, self.device, self.spec = run, device, run.members[0].spec
         self._pixels = lru_cache(maxsize=1)(Scan.pixels)
+        if only and (missing := set(only.items()) - {(member.name, member.fold) for member in run.members}):
+            raise RunError(f"This pairing also needs these members and folds trained: {sorted(missing)}.")
         self.members: dict[str, list[TwoStages]] = {name: [] for name in run.config["identity"]["members"]}
         for saved in run.members:
             if only is None or only[saved.name] == saved.fold:
                 self.members[saved.name].append(device.place(saved.load(TwoStages, probe)))
 
-    def predict(self, inputs: Inputs, fractions: Sequence[float] = (), budget: float | None = None) -> pd.DataFrame:
+    def predict(self, inputs: ScanInputs, fractions: Sequence[float] = (), budget: float | None = None) -> pd.DataFrame:
         """A row per slice for every exam in or below the folders. `fractions` or `budget` turn on the cascade."""
-        return self.predict_scans(find_scans(inputs), fractions, budget)
+        return pd.concat(self.stream(find_scans(inputs), fractions, budget), ignore_index=True)
 
-    def predict_scans(self, scans: Sequence[Scan], fractions: Sequence[float], budget: float | None) -> pd.DataFrame:
+    def submit(self, test: TestExams, **cascade: Any) -> pd.DataFrame:
+        return submission_table(pd.concat(self.stream(test.scans, **cascade)), EXAM_LABELS, test.ids)
+
+    def stream(self, scans: Sequence[Scan], *cascade: Any, **named: Any) -> Iterator[pd.DataFrame]:
+        """The rows of `predict`, exam by exam."""
+        for scan, opinion in zip(scans, self.opinions(scans, *cascade, **named), strict=True):
+            yield self.run.marked(opinion_table([scan], [self.finish(opinion, self.run.ensemble)], self.spec))
+
+    def finish(self, opinion: Opinion, fitted: Mapping[str, Any]) -> Opinion:
+        opinion = calibrated(opinion, fitted.get("calibration"))
+        return make_consistent(*opinion) if self.spec["rules"] else opinion
+
+    def opinions(
+        self, scans: Sequence[Scan], fractions: Sequence[float] = (), budget: float | None = None
+    ) -> Iterable[Opinion]:
+        """Under torchrun the processes share the exams, and each has the whole `budget` for its own."""
         require_same_kind(scans, self.spec)
         models = [partial(self._read, folds) for folds in self.members.values() if folds]
-        if not fractions and budget is None:  # exam by exam, so that each is decoded only once
-            opinions = [consensus([model(scan) for model in models]) for scan in progress(scans, "predicting")]
-        else:
-            opinions = second_opinion(models, scans, fractions, budget=budget)
-        if self.spec["rules"]:
-            opinions = [make_consistent(*opinion) for opinion in opinions]
-        return self.run.marked(opinion_table(scans, opinions, self.spec))
+        if budget is not None:
+            return team.merged(second_opinion(models, team.own(scans), budget=budget), len(scans))
+        if fractions:
+            return second_opinion(models, scans, fractions, each=team.share)
+        opinions = team.share(lambda scan: consensus([model(scan) for model in models]), scans)  # one decoding each
+        return progress(opinions, "predicting", len(scans))
 
     def _read(self, folds: list[TwoStages], scan: Scan) -> Opinion:
         return consensus([model.read(self._pixels(scan, model.image_size), self.device) for model in folds])

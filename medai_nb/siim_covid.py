@@ -10,7 +10,7 @@ __all__ = ['CONF_TYPES', 'FLOORS', 'box_masks', 'study_loss', 'with_mask_head', 
 # %% ../nbs/03_siim_covid.ipynb #faf3262d
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,7 +20,7 @@ from numpy.typing import ArrayLike
 
 from .errors import DataError, DataWarning, RunError, SettingsError, suggest
 from .evaluation.precision import best_f1_threshold, hits
-from .inference.readings import Reading, Verdict, verdict_table
+from .inference.readings import Reading, Verdict, as_submission, calibrated, verdict_table
 from .inference.saved import SavedRun, Spec
 
 if TYPE_CHECKING:  # fusing boxes should not have to wait for torch
@@ -28,7 +28,8 @@ if TYPE_CHECKING:  # fusing boxes should not have to wait for torch
 
     from medai_nb.classification.method import Method
     from medai_nb.classification.networks import Classifier, ImageFeatures
-    from medai_nb.classification.predictor import Inputs
+    from medai_nb.data.layouts.siim_covid import TestSet
+    from medai_nb.data.sources import Inputs
     from medai_nb.training.devices import Device
 
 # %% ../nbs/03_siim_covid.ipynb #14b9103a
@@ -337,9 +338,16 @@ class Predictor:
 
     def predict(self, inputs: "Inputs") -> pd.DataFrame:
         """A row per image, in input order. DICOM files of one study share their study's class probabilities."""
+        return pd.concat(self.stream(inputs), ignore_index=True)
+
+    def stream(self, inputs: "Inputs") -> Iterator[pd.DataFrame]:
+        """The rows of `predict`, a few studies at a time."""
         from medai_nb.inference.radiographs import list_radiographs
 
-        return self.predict_table(list_radiographs(inputs))
+        return self._tables(list_radiographs(inputs))
+
+    def submit(self, test: "TestSet") -> pd.DataFrame:
+        return as_submission(pd.concat(self._tables(test.images)), test.ids)
 
     def for_explaining(self, path: Any) -> Any:
         """The study classifiers, for `medai explain`. The detectors point at their own evidence."""
@@ -347,9 +355,14 @@ class Predictor:
             raise RunError("This run has no study classifier to explain.")
         return self.readers.classifiers.explainable(path, self.run.ensemble["weights"], pd.DataFrame(index=[0]))
 
-    def predict_table(self, images: pd.DataFrame) -> pd.DataFrame:
-        """`images` has id, path, study, and the width and height that the boxes should refer to."""
-        readings, weights = self.readers.read(list(images["path"]), list(images["study"])), self.run.ensemble["weights"]
-        return self.run.marked(
-            verdict_table(images, post_process(readings, weights, weights, self.run.ensemble["floors"]))
+    def verdicts(self, images: pd.DataFrame) -> Iterator[tuple[pd.DataFrame, list[Verdict]]]:
+        """Runs of the rows of `images`, which has path and study, with their verdicts."""
+        weights, floors = self.run.ensemble["weights"], self.run.ensemble["floors"]
+        return (
+            (rows, post_process(readings, weights, weights, floors)) for rows, readings in self.readers.read(images)
         )
+
+    def _tables(self, images: pd.DataFrame) -> Iterator[pd.DataFrame]:
+        for rows, verdicts in self.verdicts(images):
+            final = [calibrated(verdict, self.run.ensemble.get("calibration")) for verdict in verdicts]
+            yield self.run.marked(verdict_table(rows, final))

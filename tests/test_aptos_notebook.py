@@ -8,8 +8,8 @@ import pytest
 
 import medai_nb
 from medai_nb import aptos
+from medai_nb.csv_files import read_csv
 from medai_nb.errors import RunError
-from medai_nb.files import read_csv
 
 
 @pytest.fixture(scope="module")

@@ -14,7 +14,7 @@ from scipy.special import expit
 
 from medai_nb import food
 from medai_nb.classification.ensemble import OutOfFold, fit_weights
-from medai_nb.data.pictures import squash
+from medai_nb.data.frames import squash
 from medai_nb.presets.food import PRESETS, FoodSettings
 
 PHOTO = squash(skimage.data.astronaut(), 64)

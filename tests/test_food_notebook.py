@@ -7,7 +7,7 @@ from PIL import Image
 
 import medai_nb
 from medai_nb.cli import main
-from medai_nb.files import read_csv
+from medai_nb.csv_files import read_csv
 
 
 @pytest.fixture(scope="module")

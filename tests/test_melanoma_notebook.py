@@ -19,8 +19,8 @@ from pydicom import examples
 
 import medai_nb
 from medai_nb.app.server import create_app, serve
+from medai_nb.csv_files import read_csv
 from medai_nb.errors import SettingsError
-from medai_nb.files import read_csv
 
 TOKEN = "a-long-enough-token"
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from medai_nb.data.frames import squash
 from medai_nb.data.layouts import classes, skin
-from medai_nb.data.pictures import squash
 from medai_nb.demo import save_image
 from medai_nb.errors import DataError
 from medai_nb.presets.food import FoodSettings

@@ -10,8 +10,8 @@ from safetensors.numpy import load_file
 from test_rsna_pe import follows_rules
 
 import medai_nb
+from medai_nb.csv_files import read_csv
 from medai_nb.errors import DataError
-from medai_nb.files import read_csv
 from medai_nb.rsna_pe import EXAM_LABELS, weighted_log_loss
 
 NOTEBOOK = "02_rsna_pe"

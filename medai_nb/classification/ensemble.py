@@ -22,7 +22,10 @@ def blend(probabilities: Mapping[str, np.ndarray], weights: Mapping[str, float] 
 
 @dataclass(frozen=True)
 class OutOfFold:
-    """The scored rows of the finished folds. Each member's array is NaN on folds that it was not trained for."""
+    """The scored rows of the finished folds. Each member's array is NaN on folds that it was not trained for.
+
+    `truth` is a class number per row or, with several findings per image, a 0/1 column for each.
+    """
 
     rows: np.ndarray
     truth: np.ndarray
@@ -38,7 +41,7 @@ class OutOfFold:
         rows = np.flatnonzero(data.cases["id"].isin(pd.concat(joined.values()).index))
         cases = data.cases.iloc[rows]
         arrays = {name: table.reindex(cases["id"]).to_numpy(float) for name, table in joined.items()}
-        return cls(rows, cases["label"].to_numpy(), cases["group"].to_numpy(), arrays)
+        return cls(rows, data.truth[rows], cases["group"].to_numpy(), arrays)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -58,14 +61,21 @@ class OutOfFold:
     def table(self, data: Pictures, fold_of: np.ndarray, conclusions: pd.DataFrame) -> pd.DataFrame:
         """oof.csv: id, fold and true label, then the columns that `predict` gives."""
         known = {"id": data.cases["id"].to_numpy()[self.rows], "fold": fold_of[self.rows]}
-        return pd.DataFrame(known | {"label": np.array(data.classes)[self.truth]}).join(conclusions)
+        return pd.DataFrame(known | {"label": data.names[self.rows]}).join(conclusions)
+
+
+def chance_of_truth(probabilities: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """The probability given to each row's class or, with a column per finding, to each known answer."""
+    if truth.ndim == 1:
+        return probabilities[np.arange(len(truth)), truth]
+    return np.where(truth == 1, probabilities, 1 - probabilities)[~np.isnan(truth)]
 
 
 def fit_weights(oof: OutOfFold) -> dict[str, float]:
     """Weights that sum to 1 and make the blend's log loss least. Equal, if members cannot be compared row by row."""
     weights = np.full(len(oof.members), 1 / len(oof.members))
     if len(oof.complete) == len(oof.members):
-        right = np.array([member[np.arange(len(oof)), oof.truth] for member in oof.members.values()]) + 1e-9
+        right = np.array([chance_of_truth(member, oof.truth) for member in oof.members.values()]) + 1e-9
         for _ in range(200):
             # Expectation maximisation: each row credits the members that gave its true class the most.
             # One imagined row for each member keeps the weights near equal when there are few real ones.

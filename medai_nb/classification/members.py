@@ -10,6 +10,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from medai_nb import team
 from medai_nb.classification.method import Method
 from medai_nb.classification.networks import ImageFeatures, channels_first
 from medai_nb.data.cache import ArrayCache
@@ -83,7 +84,7 @@ def _features_of(
     rows: np.ndarray, images: ArrayCache, compute: Callable[[np.ndarray], np.ndarray], job: Job
 ) -> np.ndarray:
     parts = batches(len(rows), job.member.image_size, job.device)
-    return np.concatenate([compute(images[rows[part.start : part.stop]]) for part in parts])
+    return np.concatenate(list(team.share(lambda part: compute(images[rows[part.start : part.stop]]), parts)))
 
 
 def _backbone(job: Job, spec: Spec) -> ImageFeatures:

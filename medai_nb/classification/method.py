@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from medai_nb.data.pictures import Frame, squash
+from medai_nb.data.frames import Frame, squash
 from medai_nb.inference.saved import Spec
 
 if TYPE_CHECKING:  # torch loads only once a network is needed

@@ -1,36 +1,46 @@
 """Predicting with a saved run of image classifiers."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import numpy as np
 import pandas as pd
 
+from medai_nb import team
+from medai_nb.classification.decisions import Decisions
 from medai_nb.classification.ensemble import blend
 from medai_nb.classification.method import Method
-from medai_nb.data.images import list_images
-from medai_nb.data.inputs import Upload, without_extension
-from medai_nb.data.pictures import read_frame
+from medai_nb.data.frames import read_frame
+from medai_nb.data.inputs import without_extension
+from medai_nb.data.layouts import ID_COLUMNS
+from medai_nb.data.metadata import plain
+from medai_nb.data.sources import Inputs, find_images
 from medai_nb.errors import DataError, first_few
-from medai_nb.inference.saved import SavedMember, SavedRun, Spec
+from medai_nb.inference.saved import SavedMember, SavedRun, load_members
 from medai_nb.progress import progress
 from medai_nb.threads import thread_map
 
 if TYPE_CHECKING:
-    from medai_nb.classification.networks import Classifier
+    from medai_nb.data.layouts.unlabelled import TestImages
     from medai_nb.training.devices import Device
 
 IMAGES_AT_ONCE = 32
-ID_COLUMNS = ("id", "image", "image_id", "image_name", "img_id")
 
+Result = TypeVar("Result")
 Frames = Sequence[np.ndarray] | np.ndarray
-Inputs = str | Path | Iterable[str | Path]
 Explainable = tuple[np.ndarray, Callable[[np.ndarray], np.ndarray], list[str]]
-# From each member's probabilities and ensemble.json to the columns that users see.
-Conclude = Callable[[Mapping[str, np.ndarray], Mapping[str, Any]], pd.DataFrame]
+
+
+def over_frames(
+    work: Callable[[list[Any], slice], Result], read: Callable[[Path], Any], files: Sequence[Path]
+) -> Iterator[Result]:
+    """`work(frames, rows)` for a few files at a time, in order, with memory flat and the processes sharing them."""
+    parts = [slice(start, start + IMAGES_AT_ONCE) for start in range(0, len(files), IMAGES_AT_ONCE)]
+    frames = thread_map(read, (file for rows in team.own(parts) for file in files[rows]))
+    results = (work(list(islice(frames, len(files[rows]))), rows) for rows in team.own(parts))
+    yield from progress(team.merged(results, len(parts)), "predicting", len(parts))
 
 
 class LoadedMembers:
@@ -40,17 +50,8 @@ class LoadedMembers:
         self.device, self.method = device, method
         self.classes: list[str] = members[0].spec["classes"]
         self.frame_size: int = members[0].spec["frame_size"]
-        self.models: list[tuple[str, Spec, Classifier]] = []
-        backbones: dict[str, Any] = {}
-        for saved in members:
-            # The folds of a member ran the same code, so one probe speaks for them all.
-            probe = None if any(name == saved.name for name, _, _ in self.models) else method.probe
-            model = saved.load(partial(method.build, backbone=backbones.get(saved.shared)), probe)
-            if saved.shared:
-                backbones[saved.shared] = model.backbone
-            self.models.append((saved.name, saved.spec, model))
-        for _, _, model in self.models:
-            device.place(model)
+        models = load_members(members, method.build, method.probe, device)
+        self.models = [(saved.name, saved.spec, model) for saved, model in zip(members, models, strict=True)]
 
     def read_frame(self, path: str | Path) -> np.ndarray:
         return read_frame(path, self.method.frame, self.frame_size)
@@ -76,7 +77,7 @@ class LoadedMembers:
         for name, spec, model in self.models:
             look = spec["preprocess"], spec["image_size"]
             if look not in prepared:
-                prepared[look] = np.stack(list(thread_map(self.method.preparation(spec), frames)))
+                prepared[look] = np.stack(list(map(self.method.preparation(spec), frames)))
             source = id(model.backbone), look, spec["views"]
             if source not in features:
                 features[source] = self.method.features(model, spec, prepared[look], self.device)
@@ -87,68 +88,70 @@ class LoadedMembers:
 
 
 class ImagePredictor(LoadedMembers):
-    """A run's members of non-zero weight, and the notebook's way to draw a conclusion from them."""
+    """A run's members of non-zero weight. A notebook's subclass names its `method` and its `decisions`."""
 
-    def __init__(self, run: SavedRun, device: "Device", method: Method, conclude: Conclude):
-        self.run, self.conclude = run, conclude
-        weights = run.ensemble.get("weights", {})
-        super().__init__([saved for saved in run.members if weights.get(saved.name, 1) > 0], device, method)
+    decisions: ClassVar[Decisions]
+    label_columns: Sequence[str] = ()  # where `medai evaluate` looks first
+    submits_file_names = True  # where no table gives the ids: whether they keep their extensions
+    spellings: ClassVar[Mapping[str, str]] = {}  # other words for its classes, with spaces between them
+
+    def __init__(self, run: SavedRun, device: "Device"):
+        self.run, weights = run, run.ensemble["weights"]
+        super().__init__([saved for saved in run.members if weights.get(saved.name, 1) > 0], device, self.method)
 
     def predict(self, inputs: Inputs, metadata: pd.DataFrame | None = None) -> pd.DataFrame:
-        """id, prediction and probabilities for files and folders, in input order.
+        """id, prediction and probabilities for files, folders, PIL images or RGB arrays, in input order.
 
         `metadata` has a row per image: matched by name if it has an id column, and else in the images' order.
         """
+        return pd.concat(self.stream(inputs, metadata), ignore_index=True)
+
+    def stream(self, inputs: Inputs, metadata: pd.DataFrame | None = None) -> Iterator[pd.DataFrame]:
+        """The rows of `predict`, a few at a time."""
         ids, files = find_images(inputs)
-        table = self.clean_metadata(_in_order(metadata, ids))
-        frames = thread_map(self.read_frame, files)
-        parts = [
-            self.predict_frames(list(islice(frames, IMAGES_AT_ONCE)), table.iloc[start : start + IMAGES_AT_ONCE])
-            for start in progress(range(0, len(files), IMAGES_AT_ONCE), "predicting")
-        ]
-        return self.run.marked(pd.DataFrame({"id": ids}).join(pd.concat(parts, ignore_index=True)))
+        table = self.clean_metadata(self._in_order(metadata, ids))
+
+        def rows_for(frames: Frames, rows: slice) -> pd.DataFrame:
+            return self.run.marked(pd.DataFrame({"id": ids[rows]}).join(self.predict_frames(frames, table.iloc[rows])))
+
+        return over_frames(rows_for, self.read_frame, files)
+
+    def submit(self, test: "TestImages", metadata: pd.DataFrame | None = None) -> pd.DataFrame:
+        if metadata is None and test.metadata is not None:
+            metadata = test.metadata.drop(columns=self.run.ensemble.get("id_column", ""), errors="ignore")
+        return self.as_submission(
+            self.predict(dict(zip(test.images["id"], test.images["path"], strict=True)), metadata)
+        )
 
     def for_explaining(self, path: str | Path, metadata: pd.DataFrame | None = None) -> Explainable:
-        row = self.clean_metadata(_in_order(metadata, find_images(path)[0]))
+        row = self.clean_metadata(self._in_order(metadata, find_images(path)[0]))
         return self.explainable(path, self.run.ensemble["weights"], row)
+
+    def as_submission(self, predictions: pd.DataFrame) -> pd.DataFrame:
+        """For subclasses whose competition has a format of its own."""
+        return predictions
 
     def clean_metadata(self, table: pd.DataFrame) -> pd.DataFrame:
         """For subclasses whose models read metadata."""
         return table
 
     def predict_frames(self, frames: Frames, table: pd.DataFrame) -> pd.DataFrame:
-        return self.conclude(self.member_probabilities(frames, table), self.run.ensemble)
+        return self.decisions.conclude(self.member_probabilities(frames, table), self.run.ensemble)
 
-
-def _in_order(metadata: pd.DataFrame | None, ids: list[str]) -> pd.DataFrame:
-    if metadata is None:
-        return pd.DataFrame(index=range(len(ids)))
-    column = next((name for name in metadata if str(name).strip().lower() in ID_COLUMNS), None)
-    if column is None:
-        if len(metadata) != len(ids):
-            raise DataError(f"There are {len(ids)} images but {len(metadata)} rows of metadata.")
-        return metadata
-    known = pd.Index([without_extension(str(name).strip()) for name in metadata[column]])
-    wanted = [name if name in known else without_extension(Path(name).name) for name in ids]
-    if faults := [name for name in wanted if name not in known] + list(known[known.duplicated()]):
-        raise DataError(f"Column {column!r} of the metadata needs exactly one row for {first_few(faults)}.")
-    return metadata.iloc[known.get_indexer(wanted)]
-
-
-def find_images(inputs: Inputs) -> tuple[list[str], list[Path]]:
-    """Ids and files. An id is the file's name or, below a folder, its path from there, without the extension."""
-    if isinstance(inputs, Upload):
-        return ["upload"], [inputs]
-    named: list[tuple[Path, Path]] = []
-    for path in (Path(item).expanduser() for item in ([inputs] if isinstance(inputs, str | Path) else inputs)):
-        named += (
-            [(file.relative_to(path), file) for file in list_images(path)]
-            if path.is_dir()
-            else [(Path(path.name), path)]
-        )
-    if not named:
-        raise DataError(f"No images were found in {inputs}.")
-    files = [file for _, file in named]
-    ids = [without_extension(name.as_posix()) for name, _ in named]
-    clashing = pd.Series(files).groupby(ids).transform("nunique") > 1
-    return [str(file) if clash else name for name, file, clash in zip(ids, files, clashing, strict=True)], files
+    def _in_order(self, metadata: pd.DataFrame | None, ids: list[str]) -> pd.DataFrame:
+        if metadata is None:
+            return pd.DataFrame(index=range(len(ids)))
+        headings = {plain(name): name for name in metadata}
+        names = map(plain, filter(None, (self.run.ensemble.get("id_column"), *ID_COLUMNS)))
+        if (column := next((headings[name] for name in names if name in headings), None)) is None:
+            if len(metadata) != len(ids):
+                raise DataError(f"There are {len(ids)} images but {len(metadata)} rows of metadata.")
+            return metadata
+        known = pd.Index([without_extension(str(name).strip().replace("\\", "/")) for name in metadata[column]])
+        short = pd.Index([name.rpartition("/")[2] for name in known])
+        if not known.isin(ids).any() and short.is_unique:  # the table has folders that the ids lack
+            known = short
+        wanted = [name if name in known else without_extension(Path(name).name) for name in ids]
+        if faults := [name for name in wanted if name not in known] + list(known[known.duplicated()]):
+            raise DataError(f"Column {column!r} of the metadata needs exactly one row for {first_few(faults)}.")
+        return metadata.iloc[known.get_indexer(wanted)]

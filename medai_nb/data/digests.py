@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from medai_nb.errors import DataError
-from medai_nb.files import read_json, write_json
+from medai_nb.files import remembered_json
 from medai_nb.fingerprints import fingerprint
 
 # Raise this when a reader starts to return something else for the same file.
-READER_VERSION = 1
+READER_VERSION = 2
 
 
 def file_digest(path: Path) -> str:
@@ -25,12 +25,8 @@ def remembered(examine: Callable[[Sequence[Path]], Any], files: Sequence[Path], 
         stamps = [(os.path.abspath(file), *_stamp(file)) for file in files]
     except OSError as error:
         raise DataError(f"{error.filename} cannot be read: {error.strerror}.") from None
-    memo = cache / "scans" / f"{fingerprint(READER_VERSION, examine.__qualname__, repr(stamps))}.json"
-    try:
-        return read_json(memo)
-    except (FileNotFoundError, ValueError):
-        write_json(memo, findings := examine(files))
-        return findings
+    memo = cache / "scans" / fingerprint(READER_VERSION, examine.__module__, examine.__qualname__, repr(stamps))
+    return remembered_json(memo, lambda: examine(files))
 
 
 def _stamp(file: Path) -> tuple[int, int, int]:

@@ -9,14 +9,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from medai_nb import team
 from medai_nb.data.cache import ArrayCache
 from medai_nb.data.dicom import is_dicom
 from medai_nb.data.digests import file_digest, remembered
 from medai_nb.data.folds import link_groups
 from medai_nb.data.images import image_size
+from medai_nb.data.patients import conceal, without_placeholder
 from medai_nb.data.scans import Scan, load_slice
 from medai_nb.data.series import SliceRef, scan_series
-from medai_nb.errors import DataError, first_few
+from medai_nb.errors import DataError, first_few, reject
 from medai_nb.fingerprints import fingerprint
 from medai_nb.machine import Machine
 from medai_nb.progress import progress
@@ -28,7 +30,7 @@ LARGEST_SIZE = 512
 class Exams:
     """Exams are numbered by their row in `cases`, and each one's slices are consecutive rows of `slices`."""
 
-    cases: pd.DataFrame  # id, start, stop, side, digest, group, stratum and perhaps split
+    cases: pd.DataFrame  # id, start, stop, side, digest, group, stratum, the concealed person and perhaps split
     slices: pd.DataFrame  # id, exam, path, frame, digest, position (0 to 1), label
     labels: pd.DataFrame  # a row per exam, a 0/1 column per exam label; NaN where unknown
     slice_label: str
@@ -100,10 +102,7 @@ def assemble_exams(
     """
     rows = rows.reset_index(drop=True)
     parts, cases, all_notes = [], [], list(notes)
-    for number, (name, exam) in enumerate(progress(rows.groupby("exam"), "checking exams")):
-        found = remembered(_examine, [Path(path) for path in exam["path"]], machine.cache)
-        if len(found["order"]) != len(exam):
-            raise DataError(f"Exam {name} has multi-frame files, but a table of slices needs one file per slice.")
+    for number, (name, exam, found) in enumerate(_sound_exams(rows, machine)):
         position = np.linspace(0, 1, len(exam)) if len(exam) > 1 else 0.5
         ordered = exam.iloc[found["order"]].reindex(columns=["id", "path", "label"])
         parts.append(ordered.assign(exam=number, frame=0, digest=found["digests"], position=position))
@@ -115,6 +114,9 @@ def assemble_exams(
         raise DataError(f"Some exams are DICOM, but these are pictures: {first_few(table['id'][~table['dicom']])}.")
     table = table.assign(stop=table["count"].cumsum(), start=lambda cases: cases["stop"] - cases["count"])
     table = table.join(per_exam(rows, [column for column in ("patient", "split") if column in rows]), on="id")
+    table["person"] = (
+        table["patient"].map(conceal) if "patient" in table else without_placeholder(table["tagged_patient"])
+    )
     table["group"] = _group_numbers(table, all_notes)
     labels = (pd.DataFrame() if labels is None else labels).reindex(table["id"]).reset_index(drop=True)
     table["stratum"] = (
@@ -137,13 +139,33 @@ def per_exam(rows: pd.DataFrame, columns: Sequence[str]) -> pd.DataFrame:
     return distinct
 
 
+def _sound_exams(rows: pd.DataFrame, machine: Machine) -> list[tuple[str, pd.DataFrame, dict[str, Any]]]:
+    """Each exam's name, its rows and what its files say. All faulty exams are named together."""
+
+    def examine(exam: pd.DataFrame) -> dict[str, Any]:
+        try:
+            found = remembered(_examine, [Path(path) for path in exam["path"]], machine.cache)
+        except DataError as error:
+            return {"fault": str(error)}
+        several = f"Exam {exam['exam'].iat[0]} has multi-frame files, but a table of slices needs one file per slice."
+        return found if len(found["order"]) == len(exam) else {"fault": several}
+
+    exams = [exam for _, exam in rows.groupby("exam")]
+    findings = list(progress(team.share(examine, exams), "checking exams", len(exams)))
+    reject(found["fault"] for found in findings if "fault" in found)
+    pairs = zip(exams, findings, strict=True)
+    if not (sound := [(exam["exam"].iat[0], exam, found) for exam, found in pairs if "fault" not in found]):
+        raise DataError("No exam can be read.")
+    return sound
+
+
 def _examine(files: Sequence[Path]) -> dict[str, Any]:
     dicom = is_dicom(files[0])
     found: dict[str, Any] = {"dicom": dicom, "tagged_patient": "", "notes": []}
     if dicom:
         series, place = scan_series(files), {file: number for number, file in enumerate(files)}
         order, side = [place[ref.path] for ref in series.slices], max(series.shape)
-        found |= {"tagged_patient": series.patient and fingerprint(series.patient), "notes": series.notes}
+        found |= {"tagged_patient": conceal(series.patient), "notes": series.notes}
     else:
         order, side = list(range(len(files))), max(image_size(files[0]))
     return found | {"order": order, "side": int(side), "digests": [file_digest(files[number]) for number in order]}
@@ -154,9 +176,4 @@ def _group_numbers(cases: pd.DataFrame, notes: list[str]) -> np.ndarray:
     copies = cases["digest"].duplicated(keep=False)
     if copies.any():
         notes.append(f"These exams are copies of one another and stay in one fold: {first_few(cases['id'][copies])}.")
-    keys = [cases["digest"]]
-    if "patient" in cases:
-        keys.append(cases["patient"].str.casefold())
-    elif cases["tagged_patient"].nunique() > 1:  # a single value everywhere is an anonymiser's placeholder
-        keys.append(cases["tagged_patient"])
-    return link_groups(*keys)
+    return link_groups(cases["digest"], cases["person"])

@@ -1,19 +1,25 @@
 """From the cells of a table to the files that they name."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import Any
 
 from medai_nb.data.inputs import IMAGE_SUFFIXES, PathLike, walk_files
 from medai_nb.data.tables import Table, folded
-from medai_nb.errors import DataError, first_few
+from medai_nb.errors import first_few, reject
 
 
-def resolve_files(table: Table, column: str, folder: PathLike) -> list[Path]:
-    """The file that each row names: a path relative to `folder`, or a name below it, with or without extension."""
-    index = _FileIndex(Path(folder))
-    files: list[Path] = []
+def resolve_files(table: Table, column: str, folder: PathLike) -> list[Any]:
+    """The file that each row names: a path relative to `folder`, or a name below it, with or without extension.
+
+    It is None for a row whose fault was collected.
+    """
+    index = FileIndex(Path(folder))
+    files: list[Path | None] = []
     faults: dict[str, list[str]] = defaultdict(list)
     for row, cell in zip(table.frame.index, table.text(column), strict=True):
+        files.append(None)
         name = PureWindowsPath(cell)  # understands both kinds of slash
         if name.anchor or ".." in name.parts:
             faults[f"Paths must be relative to {folder} and stay inside it"].append(f"row {row}")
@@ -26,14 +32,14 @@ def resolve_files(table: Table, column: str, folder: PathLike) -> list[Path]:
                 f"row {row} ({first_few(matches, 3, ' or ')})"
             )
         else:
-            files.append(Path(folder, matches[0]))
+            files[-1] = Path(folder, matches[0])
     if faults:
         details = " ".join(f"{cause}: {first_few(rows)}." for cause, rows in faults.items())
-        raise DataError(f"{table.path}, column {column!r}. {details}")
+        reject([f"{table.path}, column {column!r}. {details}"])
     return files
 
 
-class _FileIndex:
+class FileIndex:
     """The files below a folder, by every way in which a cell may name them."""
 
     def __init__(self, folder: Path) -> None:
@@ -44,6 +50,10 @@ class _FileIndex:
             self._by_name[folded(path.name)].append(relative)
             if path.suffix.lower() in IMAGE_SUFFIXES:  # an id never means the notes file beside the image
                 self._by_name[folded(path.stem)].append(relative)
+
+    def share_found(self, names: Iterable[str]) -> float:
+        found = [bool(self.look_up(name.replace("\\", "/"))) for name in names]
+        return sum(found) / max(len(found), 1)
 
     def look_up(self, name: str) -> list[str]:
         """The closest matches: the exact path, else the exact end of a path, else either in another case."""

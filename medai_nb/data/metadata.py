@@ -13,7 +13,7 @@ OLDEST = 120
 COLUMNS = {
     "age": ("age", "age_approx"),
     "sex": ("sex", "gender"),
-    "site": ("site", "anatom_site_general_challenge", "anatom_site_general", "localization", "region"),
+    "site": ("anatom_site_general_challenge", "anatom_site_general", "localization", "region", "site"),
     "skin_type": ("skin_type", "fitzpatrick", "fitspatrick", "fitzpatrick_skin_type"),  # PAD-UFES-20 spells it so
 }
 SEXES = {"female": "f woman", "male": "m man"}
@@ -65,11 +65,13 @@ def read_metadata(table: Table) -> pd.DataFrame:
         raise DataError(f"{table.path}: {error}") from None
 
 
+def as_table(frame: pd.DataFrame) -> Table:
+    """A table in memory, as if it had been read from a file."""
+    cells = frame.astype(object).where(frame.notna(), "").rename(columns=str)
+    cells = cells.map(lambda cell: f"{cell:.10g}" if isinstance(cell, float) else str(cell).strip())
+    return Table(Path("metadata"), cells.set_axis(np.arange(1, len(frame) + 1)))
+
+
 def clean_metadata(frame: pd.DataFrame) -> pd.DataFrame:
     """`read_metadata` for a table in memory, with any of the columns in any of their spellings."""
-    cells = (
-        frame.astype(object)
-        .where(frame.notna(), "")
-        .map(lambda cell: f"{cell:g}" if isinstance(cell, float) else str(cell))
-    )
-    return read_metadata(Table(Path("metadata"), cells.set_axis(np.arange(1, len(frame) + 1)))).reset_index(drop=True)
+    return read_metadata(as_table(frame)).reset_index(drop=True)

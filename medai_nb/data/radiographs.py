@@ -14,8 +14,10 @@ from medai_nb.data.dicom import is_dicom, read_header, text
 from medai_nb.data.digests import remembered
 from medai_nb.data.duplicates import signature, similar_pairs
 from medai_nb.data.folds import link_groups
+from medai_nb.data.frames import frame_cache, squash
 from medai_nb.data.images import image_size
-from medai_nb.data.pictures import Pictures, frame_cache, squash
+from medai_nb.data.patients import conceal, without_placeholder
+from medai_nb.data.pictures import Pictures
 from medai_nb.errors import DataError, raise_together
 from medai_nb.fingerprints import fingerprint
 from medai_nb.machine import Machine
@@ -36,9 +38,13 @@ class Radiographs:
     known: pd.DataFrame
 
     def __repr__(self) -> str:
+        return f"{self.summary}\n{self.pictures!r}"
+
+    @property
+    def summary(self) -> str:
         counts = [len(boxes) for boxes in self.boxes]
         studies = f"{self.cases['study'].nunique():,} studies"
-        return f"{studies}; {sum(counts):,} boxes; {counts.count(0):,} images without a box\n{self.pictures!r}"
+        return f"{studies}; {sum(counts):,} boxes; {counts.count(0):,} images without a box"
 
     @property
     def cases(self) -> pd.DataFrame:
@@ -75,14 +81,8 @@ class Unlabelled:
 def describe(files: Sequence[Path], cache: Path | None = None) -> pd.DataFrame:
     """Each file's width and height and, if it is DICOM, its study, patient and whether it is a view from the side."""
     table = pd.DataFrame(remembered(_read_tags, files, cache) if cache else _read_tags(files))
-    if table.loc[table["patient"] != "", "patient"].nunique() == 1 and table["study"].nunique() > 10:
-        table["patient"] = ""  # one value everywhere is an anonymiser's placeholder
-    return table
-
-
-def concealed(patients: pd.Series) -> pd.Series:
-    """Patient ids in the form that `describe` gives them, which is safe to cache."""
-    return patients.map(lambda name: name and fingerprint(name.casefold()))
+    few = table["study"].nunique() <= 10  # these may well be one patient's
+    return table if few else table.assign(patient=without_placeholder(table["patient"]))
 
 
 def _read_tags(files: Sequence[Path]) -> list[dict[str, Any]]:
@@ -102,7 +102,7 @@ def _read_tags(files: Sequence[Path]) -> list[dict[str, Any]]:
     found = list(thread_map(read, files))
     raise_together(row["fault"] for row in found if "fault" in row)
     table = pd.DataFrame(found)
-    return table.assign(patient=concealed(table["patient"])).to_dict("records")
+    return table.assign(patient=table["patient"].map(conceal)).to_dict("records")
 
 
 def screen_unlabelled(rows: pd.DataFrame, data: Radiographs, machine: Machine) -> Unlabelled:

@@ -1,7 +1,7 @@
 """One CT exam as the models see it: ordered slices, one way round, square, in Hounsfield units."""
 
 import warnings
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,17 +9,15 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from medai_nb.data.dicom import is_dicom
+from medai_nb.data.dicom import claims_dicom
 from medai_nb.data.images import list_images, read_image
 from medai_nb.data.series import SliceRef, find_series, read_slice, scan_series
-from medai_nb.errors import DataError, DataWarning
+from medai_nb.errors import DataError, DataWarning, reject
 from medai_nb.threads import thread_map
 
 HU_RANGE = (-1024, 3000)  # below air there is only padding, and above this only metal
 # Pictures are already windowed. Reading them as a soft-tissue window lets the same networks take them.
 PICTURE_RANGE = (-160, 240)
-
-Inputs = str | Path | Iterable[str | Path]
 
 
 def load_slice(path: str | Path, frame: int, dicom: bool, size: int) -> np.ndarray:
@@ -50,7 +48,10 @@ class Scan:
         return np.stack(list(thread_map(lambda ref: load_slice(ref.path, ref.frame, self.dicom, size), self.slices)))
 
 
-def find_scans(inputs: Inputs) -> list[Scan]:
+ScanInputs = str | Path | Iterable[str | Path]
+
+
+def find_scans(inputs: ScanInputs) -> list[Scan]:
     """Every exam in or below the folders, in the order given: each DICOM series, or else each folder of pictures.
 
     Files given one by one make up one exam per parent folder.
@@ -68,7 +69,14 @@ def find_scans(inputs: Inputs) -> list[Scan]:
                 exams.append((path.absolute().parent.name, loose[path.parent]))
             loose[path.parent].append(path)
     names = _distinct([name for name, _ in exams])
-    return [_scan(name, files) for name, (_, files) in zip(names, exams, strict=True)]
+    scans, faults = [], []
+    for name, (_, files) in zip(names, exams, strict=True):
+        try:
+            scans.append(_scan(name, files))
+        except DataError as error:
+            faults.append(str(error))
+    reject(faults)
+    return scans
 
 
 def _exams_below(folder: Path) -> Iterator[tuple[str, list[Path]]]:
@@ -86,11 +94,15 @@ def _exams_below(folder: Path) -> Iterator[tuple[str, list[Path]]]:
 
 
 def _distinct(names: list[str]) -> list[str]:
-    return [name if names.count(name) == 1 else f"{name}#{names[:n].count(name) + 1}" for n, name in enumerate(names)]
+    total, so_far, distinct = Counter(names), Counter[str](), []
+    for name in names:
+        so_far[name] += 1
+        distinct.append(name if total[name] == 1 else f"{name}#{so_far[name]}")
+    return distinct
 
 
 def _scan(name: str, files: list[Path]) -> Scan:
-    if not is_dicom(files[0]):
+    if not claims_dicom(files[0]):
         return Scan(name, [SliceRef(file, 0, file.stem) for file in files], dicom=False)
     series = scan_series(files)
     for note in series.notes:

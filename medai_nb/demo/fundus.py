@@ -6,8 +6,8 @@ import cv2
 import numpy as np
 import pandas as pd
 
+from medai_nb.csv_files import write_csv
 from medai_nb.demo import save_image
-from medai_nb.files import write_csv
 
 SIZE = 192
 GRADE_SHARES = (0.36, 0.14, 0.24, 0.13, 0.13)

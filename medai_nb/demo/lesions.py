@@ -6,8 +6,8 @@ import cv2
 import numpy as np
 import pandas as pd
 
+from medai_nb.csv_files import write_csv
 from medai_nb.demo import save_image, smooth_noise
-from medai_nb.files import write_csv
 
 SIZE = 128
 SKIN = ((244, 214, 200), (222, 180, 148), (202, 156, 120), (182, 132, 96), (140, 96, 66), (98, 66, 48))

@@ -9,9 +9,9 @@ import pandas as pd
 from pydicom import Dataset, FileMetaDataset, uid
 from pydicom.encaps import encapsulate
 
+from medai_nb.csv_files import write_csv
 from medai_nb.data.layouts.rsna_pe import SLICE_LABEL, UIDS
 from medai_nb.demo.chest_ct import invent_patient, paint
-from medai_nb.files import write_csv
 from medai_nb.progress import progress
 
 NOT_SUBMITTED = ("qa_motion", "qa_contrast", "flow_artifact", "true_filling_defect_not_pe")

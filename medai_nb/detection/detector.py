@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torchvision.ops import nms
 
-from medai_nb.data.pictures import squash
+from medai_nb.data.frames import squash
 from medai_nb.detection.designs import DESIGNS
 from medai_nb.detection.matching import overlap, sizes
 from medai_nb.detection.necks import PathAggregation, TopDown, convolution

@@ -10,8 +10,9 @@ import pandas as pd
 import torch
 from torch import nn
 
+from medai_nb import team
 from medai_nb.data.box_text import format_predictions
-from medai_nb.data.pictures import frame_cache, squash
+from medai_nb.data.frames import frame_cache, squash
 from medai_nb.data.radiographs import Radiographs
 from medai_nb.detection.detector import Detector, Trunk, standardise, suppress
 from medai_nb.detection.views import augment_boxes
@@ -83,13 +84,14 @@ def detect(
     model: Detector, spec: Spec, inputs: Any, rows: np.ndarray, device: Device
 ) -> list[tuple[np.ndarray, np.ndarray]]:
     """Each row's boxes, in fractions of the image: from its first view alone, and from all of them."""
-    found = []
-    for part in batches(len(rows), spec["image_size"], device):
+
+    def read(part: range) -> list[tuple[np.ndarray, np.ndarray]]:
         candidates = device.infer(
             partial(model.candidates, scales=spec["scales"]), inputs[rows[part.start : part.stop]]
         )
-        found += [(suppress(views[:1], spec["voting"]), suppress(views, spec["voting"])) for views in candidates]
-    return found
+        return [(suppress(views[:1], spec["voting"]), suppress(views, spec["voting"])) for views in candidates]
+
+    return [found for part in team.share(read, batches(len(rows), spec["image_size"], device)) for found in part]
 
 
 def detect_files(

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from medai_nb.data.box_text import STUDY_CLASSES, rescale
+from medai_nb.data.frames import resize
 from medai_nb.data.images import read_image, showable
-from medai_nb.data.pictures import resize
 from medai_nb.data.radiographs import Radiographs, Unlabelled
 from medai_nb.evaluation.box_scores import ScoredRadiographs
 from medai_nb.evaluation.intervals import Score

@@ -36,6 +36,19 @@ def average(metrics: Sequence[Metric]) -> Metric:
     return lambda counts: sum(metric(counts) for metric in metrics) / len(metrics)
 
 
+def class_metrics(cases: pd.DataFrame, truth: Sequence[np.ndarray], verdicts: Sequence[Verdict]) -> dict[str, Metric]:
+    """Each class's AP, and their mean if all six were predicted. A study counts once, by its first image."""
+    clear, none = np.array([(len(boxes) == 0, verdict.none) for boxes, verdict in zip(truth, verdicts, strict=True)]).T
+    metrics = {"opacity_ap": box_ap(truth, [verdict.boxes for verdict in verdicts]), "none_ap": class_ap(clear, none)}
+    classes = np.array([verdict.classes for verdict in verdicts if verdict.classes is not None])
+    if len(classes) < len(verdicts):
+        return metrics
+    first = ~cases["study"].duplicated().to_numpy()
+    for number, name in enumerate(STUDY_CLASSES):
+        metrics[f"{name}_ap"] = class_ap(cases["label"] == number, classes[:, number], first)
+    return {"map": average(list(metrics.values()))} | metrics
+
+
 @dataclass(frozen=True)
 class ScoredRadiographs:
     """`verdicts` go with `readings`, in order. `unboxed` has a column per detector: its own probability of `none`."""
@@ -75,15 +88,9 @@ class ScoredRadiographs:
         return table
 
     def class_scores(self) -> dict[str, Score]:
-        """Each class's AP, and their mean if all six were predicted. A study counts once, by its first image."""
-        metrics = {"opacity_ap": self._boxes("boxes"), "none_ap": self._none("none")}
-        classes = [verdict.classes for verdict in self.verdicts if verdict.classes is not None]
-        if len(classes) == len(self.verdicts):
-            first = ~self.cases["study"].duplicated().to_numpy()
-            for number, name in enumerate(STUDY_CLASSES):
-                metrics[f"{name}_ap"] = class_ap(self.cases["label"] == number, np.array(classes)[:, number], first)
-            metrics = {"map": average(list(metrics.values()))} | metrics
-        return {name: self.score(metric) for name, metric in metrics.items()}
+        return {
+            name: self.score(metric) for name, metric in class_metrics(self.cases, self.truth, self.verdicts).items()
+        }
 
     def gains(self, from_one_view: Sequence[np.ndarray], twins: Mapping[str, str]) -> dict[str, Score]:
         """Paired differences. `twins` maps a member with pseudo labels to the same one without."""

@@ -6,7 +6,6 @@ so that a few rows, or a class without any, cannot send them to infinity.
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import TypedDict
 
 import numpy as np
@@ -35,16 +34,30 @@ def calibrate_classes(probabilities: np.ndarray, calibration: Calibration) -> np
 
 
 def fit_each(probabilities: np.ndarray, truth: np.ndarray) -> Calibration:
-    calibrate = partial(calibrate_each, probabilities)
-    return _fit(_odds(probabilities), truth, calibrate, lambda given: log_losses(truth, given).sum())
+    """NaN in `truth` is unknown."""
+
+    def loss_and_excess(calibration: Calibration) -> tuple[float, np.ndarray]:
+        given = calibrate_each(probabilities, calibration)
+        return np.nansum(log_losses(truth, given)), np.nan_to_num(given - truth)
+
+    return _fit(_odds(probabilities), loss_and_excess)
 
 
 def fit_classes(probabilities: np.ndarray, labels: np.ndarray, offsets: bool = True) -> Calibration:
-    """Without `offsets` it is a temperature alone, which never changes the likeliest class."""
-    possible = probabilities[np.arange(len(labels)), labels] > 0  # no calibration can mend the other rows
-    probabilities, truth = probabilities[possible], np.eye(probabilities.shape[1], dtype=bool)[labels[possible]]
-    calibrate = partial(calibrate_classes, probabilities)
-    return _fit(_logs(probabilities), truth, calibrate, lambda given: -np.log(given[truth] + 1e-300).sum(), offsets)
+    """Without `offsets` it is a temperature alone, which never changes the likeliest class.
+
+    `labels` are class numbers or, where a label is coarser than the classes, rows that mark each class it may be.
+    """
+    allowed = labels if labels.ndim == 2 else labels[:, None] == np.arange(probabilities.shape[1])
+    possible = (probabilities * allowed).any(1)  # no calibration can mend the other rows
+    probabilities, allowed = probabilities[possible], allowed[possible]
+
+    def loss_and_excess(calibration: Calibration) -> tuple[float, np.ndarray]:
+        given = calibrate_classes(probabilities, calibration)
+        right = given * allowed + 1e-300 * allowed
+        return -np.log(right.sum(1)).sum(), given - right / right.sum(1, keepdims=True)
+
+    return _fit(_logs(probabilities), loss_and_excess, offsets)
 
 
 def _odds(probabilities: np.ndarray) -> np.ndarray:
@@ -56,22 +69,18 @@ def _logs(probabilities: np.ndarray) -> np.ndarray:
 
 
 def _fit(
-    logits: np.ndarray,
-    truth: np.ndarray,
-    calibrate: Callable[[Calibration], np.ndarray],
-    loss: Callable[[np.ndarray], float],
-    offsets: bool = True,
+    logits: np.ndarray, loss_and_excess: Callable[[Calibration], tuple[float, np.ndarray]], offsets: bool = True
 ) -> Calibration:
+    """The excess, what was given less the truth, is the gradient of either log loss with respect to the logits."""
     from scipy.optimize import minimize
 
     def unpack(values: np.ndarray) -> Calibration:
         return {"slope": math.exp(values[0]), "offsets": values[1:].tolist()}
 
     def cost_and_gradient(values: np.ndarray) -> tuple[float, np.ndarray]:
-        given = calibrate(unpack(values))
-        excess = given - truth  # the gradient of either log loss with respect to the logits
+        loss, excess = loss_and_excess(unpack(values))
         gradient = np.r_[math.exp(values[0]) * (excess * logits).sum(), excess.sum(0)]
-        return loss(given) + PULL * values @ values, gradient + 2 * PULL * values
+        return loss + PULL * values @ values, gradient + 2 * PULL * values
 
     bounds = [(-5, 5)] + [(-5 * offsets, 5 * offsets)] * logits.shape[1]
     return unpack(minimize(cost_and_gradient, np.zeros(len(bounds)), jac=True, bounds=bounds).x)

@@ -1,4 +1,4 @@
-"""Why an ensemble helps, and the report sections of a plain classifier."""
+"""Why an ensemble helps, and the report sections of a classifier of classes or of findings."""
 
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
@@ -9,10 +9,10 @@ import pandas as pd
 from medai_nb.classification.ensemble import OutOfFold
 from medai_nb.data.pictures import Pictures
 from medai_nb.evaluation.intervals import Score
+from medai_nb.evaluation.metrics import log_losses
 from medai_nb.evaluation.picture_report import copy_sections, plot_confusion, show_worst
 from medai_nb.evaluation.plots import learning_section, picture, plot_calibration
 from medai_nb.evaluation.report import Section
-from medai_nb.evaluation.shortcuts import shortcut_section
 from medai_nb.inference.saved import SavedMember
 
 if TYPE_CHECKING:
@@ -43,18 +43,34 @@ def plot_ensemble(oof: OutOfFold, alone: Mapping[str, Score], growing: Mapping[s
 
 
 def class_sections(
-    data: Pictures, members: Sequence[SavedMember], oof: OutOfFold, conclusions: pd.DataFrame, shortcut: Score
+    data: Pictures, members: Sequence[SavedMember], oof: OutOfFold, conclusions: pd.DataFrame
 ) -> list[Section]:
     chances = conclusions[[f"p_{name}" for name in data.classes]].to_numpy()
-    predicted = chances.argmax(1)
-    given = [f"{data.classes[label]} ({sure:.0%})" for label, sure in zip(predicted, chances.max(1), strict=True)]
+    predicted = pd.Index(data.classes).get_indexer(conclusions["prediction"])
+    sure = chances[np.arange(len(oof)), predicted]
+    given = [f"{data.classes[label]} ({chance:.0%})" for label, chance in zip(predicted, sure, strict=True)]
     worst = show_worst(data, oof.rows, -chances[np.arange(len(oof)), oof.truth], given)
-    calibration = plot_calibration({"the predicted class": ((predicted == oof.truth).astype(float), chances.max(1))})
+    calibration = plot_calibration({"the predicted class": ((predicted == oof.truth).astype(float), sure)})
     return [
-        shortcut_section("an accuracy of", shortcut, chance=np.bincount(oof.truth).max() / len(oof)),
-        Section("Confusion matrix", "Counts of photos.", plot_confusion(oof.truth, predicted, data.classes)),
+        Section("Confusion matrix", "Counts of images.", plot_confusion(oof.truth, predicted, data.classes)),
         Section("Calibration", "A well calibrated model lies on the diagonal.", calibration),
-        Section("Worst cases", "The photos whose label was given the least probability.", worst),
+        Section("Worst cases", "The images whose label was given the least probability.", worst),
+        learning_section({"members": members}),
+        *copy_sections(data),
+    ]
+
+
+def finding_sections(
+    data: Pictures, members: Sequence[SavedMember], oof: OutOfFold, conclusions: pd.DataFrame
+) -> list[Section]:
+    chances, known = conclusions[[f"p_{name}" for name in data.classes]].to_numpy(), ~np.isnan(oof.truth)
+    losses = np.nansum(log_losses(oof.truth, chances), axis=1)
+    calibration = plot_calibration({"all findings": (oof.truth[known], chances[known])})
+    return [
+        Section("Calibration", "A well calibrated model lies on the diagonal.", calibration),
+        Section(
+            "Worst cases", "The largest losses.", show_worst(data, oof.rows, losses, list(conclusions["prediction"]))
+        ),
         learning_section({"members": members}),
         *copy_sections(data),
     ]

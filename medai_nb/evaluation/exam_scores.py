@@ -1,4 +1,4 @@
-"""Out-of-fold predictions for CT exams, lined up with the truth: baselines and scores."""
+"""Predictions for CT exams, lined up with the truth: baselines and scores."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,10 +14,9 @@ from medai_nb.evaluation.intervals import Score, bootstrap, difference
 
 @dataclass(frozen=True)
 class ScoredExams:
-    """`oof` has a row per slice of `exams`, in order: p_<slice label>, p_<exam label>... and slice_model_alone."""
+    """`oof` has a row per slice of `exams`, in order: p_<slice label>, then each p_<exam label>."""
 
     data: Exams
-    fold_of: np.ndarray
     exams: np.ndarray
     oof: pd.DataFrame
 
@@ -53,16 +52,26 @@ class ScoredExams:
             return (1 - self.by_exam["p_negative_exam_for_pe"] - self.by_exam["p_indeterminate"]).clip(0).to_numpy()
         return self.by_exam[f"p_{self.data.slice_label}"].to_numpy()
 
+    @property
+    def slice_groups(self) -> np.ndarray:
+        return self.data.cases["group"].to_numpy()[self.data.slices["exam"]][self.rows]
+
+    def baselines(self, fold_of: np.ndarray) -> dict[str, Score]:
+        """What less than the whole model achieves. `oof` needs the column slice_model_alone."""
+        truth = self.slice_truth
+        both, alone = metrics.auc(truth, self.slice_probabilities), metrics.auc(truth, self.oof["slice_model_alone"])
+        measures = {
+            "slice_auc_slice_model_alone": alone,
+            "slice_auc_position_alone": metrics.auc(truth, position_alone(self.data, fold_of)[self.rows]),
+            "slice_auc_gain_from_transformer": difference(both, alone),
+        }
+        return {name: bootstrap(metric, self.slice_groups) for name, metric in measures.items()}
+
     def scores(self, exam_labels: Sequence[str]) -> dict[str, Score]:
         """Those that need no competition. An exam is called positive when any of its slices is above 0.5."""
-        truth, groups = self.slice_truth, self.data.cases["group"].to_numpy()[self.data.slices["exam"]][self.rows]
-        both, alone = metrics.auc(truth, self.slice_probabilities), metrics.auc(truth, self.oof["slice_model_alone"])
         by_slice = {
-            "slice_auc": both,
-            "slice_auc_slice_model_alone": alone,
-            "slice_auc_position_alone": metrics.auc(truth, position_alone(self.data, self.fold_of)[self.rows]),
-            "slice_auc_gain_from_transformer": difference(both, alone),
-            "slice_log_loss": metrics.mean(metrics.log_losses(truth, self.slice_probabilities)),
+            "slice_auc": metrics.auc(self.slice_truth, self.slice_probabilities),
+            "slice_log_loss": metrics.mean(metrics.log_losses(self.slice_truth, self.slice_probabilities)),
         }
         called = self.by_exam[f"p_{self.data.slice_label}"].to_numpy() > 0.5
         by_exam = {
@@ -70,14 +79,13 @@ class ScoredExams:
             "exam_sensitivity": metrics.sensitivity(self.exam_truth, called),
             "exam_specificity": metrics.specificity(self.exam_truth, called),
         }
-        scores = {name: bootstrap(metric, groups) for name, metric in by_slice.items()}
+        scores = {name: bootstrap(metric, self.slice_groups) for name, metric in by_slice.items()}
         scores |= {name: bootstrap(metric, self.groups) for name, metric in by_exam.items()}
         return scores | {f"auc_{name}": self._label_auc(name) for name in exam_labels}
 
     def _label_auc(self, name: str) -> Score:
-        truth = self.data.labels[name].to_numpy()[self.exams]
-        known = ~np.isnan(truth)
-        return bootstrap(metrics.auc(truth[known], self.by_exam[f"p_{name}"].to_numpy()[known]), self.groups[known])
+        truth = self.data.labels[name].to_numpy(float)[self.exams]
+        return bootstrap(metrics.known_auc(truth, self.by_exam[f"p_{name}"].to_numpy()), self.groups)
 
 
 def position_alone(data: Exams, fold_of: np.ndarray, width: float = 0.03) -> np.ndarray:

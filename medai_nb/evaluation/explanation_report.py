@@ -12,10 +12,10 @@ from medai_nb.classification.ensemble import OutOfFold, blend
 from medai_nb.classification.method import Method
 from medai_nb.classification.predictor import LoadedMembers
 from medai_nb.data.images import showable
-from medai_nb.data.pictures import Pictures
+from medai_nb.data.pictures import Pictures, indicators
 from medai_nb.evaluation.explanation import Explanation, plot_explanations
 from medai_nb.evaluation.report import Section
-from medai_nb.files import atomic
+from medai_nb.files import remembered_json
 from medai_nb.fingerprints import fingerprint
 from medai_nb.inference.saved import SavedMember
 
@@ -36,7 +36,7 @@ class HeldOutReader:
     _loaded: dict[int, LoadedMembers] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.fold_of = {name: member.fold for member in self.members for name in member.oof["id"]}
+        self.fold_of = {name: member.fold for member in self.members for name in member.oof["id"].tolist()}
 
     def knows(self, row: int) -> bool:
         return self.data.cases["id"].iat[row] in self.fold_of
@@ -46,15 +46,15 @@ class HeldOutReader:
         fold = self.fold_of[case["id"].iat[0]]
         own = [member for member in self.members if member.fold == fold]
         stamps = [(member.folder, member.stamp) for member in own]
-        key = fingerprint(stamps, images, case[self.data.metadata], str(self.device))
-        memo = self.data.frames.machine.cache / "answers" / f"{key}.npy"
-        if not memo.exists():
+        key = fingerprint(stamps, images, case[self.data.metadata], self.device.kind)
+
+        def ask() -> dict[str, list[float]]:
             if fold not in self._loaded:
                 self._loaded = {fold: LoadedMembers(own, self.device, self.method)}
-            answers = self._loaded[fold].member_probabilities(images, case)
-            with atomic(memo) as temporary:
-                np.save(temporary, np.stack(list(answers.values())))
-        return dict(zip((member.name for member in own), np.load(memo), strict=True))
+            return {name: rows.tolist() for name, rows in self._loaded[fold].member_probabilities(images, case).items()}
+
+        answers = remembered_json(self.data.frames.machine.cache / "answers" / key, ask)
+        return {name: np.array(rows) for name, rows in answers.items()}
 
     def blended(self, row: int, weights: Mapping[str, float] | None, images: np.ndarray) -> np.ndarray:
         return blend(self.read(row, images), weights)
@@ -69,7 +69,7 @@ class HeldOutReader:
 def right_and_wrong(data: Pictures, oof: OutOfFold, probabilities: np.ndarray, count: int = 1) -> list[tuple[int, int]]:
     """(row, predicted class) for right predictions of middling confidence, then for the most confident wrong ones."""
     cases = pd.DataFrame({"sure": probabilities.max(1), "given": probabilities.argmax(1)}, oof.rows).dropna()
-    right = cases["given"] == pd.Series(oof.truth, oof.rows)[cases.index]
+    right = indicators(data.truth[cases.index], len(data.classes))[np.arange(len(cases)), cases["given"]] == 1
     typical = (cases["sure"][right] - cases["sure"][right].quantile(0.3)).abs().sort_values(kind="stable")
     ranked = typical.index, cases["sure"][~right].sort_values(ascending=False, kind="stable").index
     return [(row, int(cases["given"][row])) for rows in ranked for row in showable(data.cases["path"][rows], count)]
@@ -87,7 +87,7 @@ def explanation_section(
     name = members[0].name
     reader = HeldOutReader(method, [member for member in members if member.name == name], data, device)
     rows = [
-        (f"labelled {data.classes[data.labels[row]]}", [(name, reader.explain(explain, row, given))])
+        (f"labelled {data.names[row]}", [(name, reader.explain(explain, row, given))])
         for row, given in right_and_wrong(data, oof, oof.members[name])
     ]
     text = "LIME on validation images, for the class that the first member chose: right, then wrong if it ever was."

@@ -22,6 +22,32 @@ def auc(truth: np.ndarray, scores: np.ndarray) -> Metric:
     return lambda counts: float(np.trapezoid(*points(counts)[::-1]))
 
 
+def mean_auc(truth: np.ndarray, scores: np.ndarray) -> Metric:
+    """The mean AUC of the columns that have both a positive and a negative. NaN in `truth` is unknown."""
+    parts = [known_auc(*pair) for pair in zip(truth.T, scores.T, strict=True)]
+
+    def metric(counts: np.ndarray) -> float:
+        values = np.array([part(counts) for part in parts])
+        return np.nansum(values) / np.isfinite(values).sum()
+
+    return metric
+
+
+def known_auc(truth: np.ndarray, scores: np.ndarray) -> Metric:
+    known, metric = ~np.isnan(truth), auc(np.nan_to_num(truth), scores)
+    return lambda counts: metric(counts * known)
+
+
+def balanced_accuracy(truth: np.ndarray, right: np.ndarray) -> Metric:
+    """The mean, over the classes that occur, of the share that is right."""
+
+    def metric(counts: np.ndarray) -> float:
+        totals = np.bincount(truth, counts)
+        return float(np.mean(np.bincount(truth, counts * right)[totals > 0] / totals[totals > 0]))
+
+    return metric
+
+
 def sensitivity(truth: np.ndarray, called: np.ndarray) -> Metric:
     return ratio((truth == 1) & called, truth == 1)
 

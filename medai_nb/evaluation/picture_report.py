@@ -19,14 +19,15 @@ MOST_LABELLED_CLASSES = 15
 
 def show_classes(data: Pictures, most: int = 10) -> "Picture":
     """One image of each class."""
-    rows = [row for label in range(len(data.classes)) for row in showable(data.cases["path"][data.labels == label], 1)][
-        :most
-    ]
-    return show_images(
-        data.frames[rows] if rows else [],
-        [data.classes[label] for label in data.labels[rows]],
-        columns=5 + (len(rows) == 6),
-    )
+    labels = range(min(len(data.classes), most))
+    rows = [row for label in labels for row in showable(data.cases["path"][data.labels == label], 1)]
+    return show_images(data.frames[rows] if rows else [], list(data.names[rows]), columns=5 + (len(rows) == 6))
+
+
+def example_frame(data: Pictures) -> np.ndarray:
+    """The first image that may be shown; blank if there is none."""
+    rows = showable(data.cases["path"], 1)
+    return data.frames[rows][0] if rows else np.zeros_like(data.frames[[0]][0])
 
 
 def show_copies(data: Pictures, count: int = 4) -> "Picture":
@@ -65,8 +66,8 @@ def show_worst(
     )
     cases = data.cases.iloc[rows[places]]
     titles = [
-        f"{name[-26:]}\nlabelled {data.classes[label]}\ngiven {given[place]}"
-        for name, label, place in zip(cases["id"], cases["label"], places, strict=True)
+        f"{name[-26:]}\nlabelled {label}\ngiven {given[place]}"
+        for name, label, place in zip(cases["id"], data.names[rows[places]], places, strict=True)
     ]
     return show_images(data.frames[rows[places]] if places else [], titles)
 
@@ -75,5 +76,5 @@ def copy_sections(data: Pictures) -> list[Section]:
     if data.copies.empty:
         return []
     table = data.copies.drop(columns=["path", "path_copy"]).set_index("id").head(50)
-    text = "The same picture under two names. The upper one, with its label, is the one that counts."
+    text = "The same picture under two names. Their labels should agree."
     return [Section("Duplicates", text, show_copies(data), table)]

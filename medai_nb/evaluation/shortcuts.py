@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from medai_nb.data.pictures import Pictures
+from medai_nb.data.pictures import Pictures, indicators
 from medai_nb.evaluation.intervals import Score
 from medai_nb.evaluation.report import Section
 
@@ -11,17 +11,24 @@ SHORTCUTS = ["bytes", "width", "height", "border"]
 
 def shortcut_probabilities(data: Pictures, fold_of: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """Out-of-fold class probabilities for `rows`, from file size, image size and the share of black alone."""
-    from sklearn.ensemble import RandomForestClassifier
+    scored = np.flatnonzero(data.cases["scored"])
+    features, marks = data.cases[SHORTCUTS].to_numpy(float)[scored], indicators(data.truth[scored], len(data.classes))
+    return guess_from(features, marks, fold_of[scored], np.unique(fold_of[rows]))[np.searchsorted(scored, rows)]
 
-    features, probabilities = data.cases[SHORTCUTS].to_numpy(float), np.zeros((len(rows), len(data.classes)))
-    for fold in np.unique(fold_of[rows]):
-        known, asked = (fold_of != fold) & data.cases["scored"].to_numpy(), fold_of[rows] == fold
-        forest = RandomForestClassifier(
-            100, min_samples_leaf=5, max_samples=min(int(known.sum()), 5000), random_state=0
-        )
-        forest.fit(features[known], data.labels[known])
-        probabilities[np.ix_(asked, forest.classes_)] = forest.predict_proba(features[rows[asked]])
-    return probabilities
+
+def guess_from(
+    features: np.ndarray, marks: np.ndarray, fold_of: np.ndarray, folds: np.ndarray | None = None, trees: int = 100
+) -> np.ndarray:
+    """A forest's out-of-fold guess at each 0/1 column of `marks`, for the rows of these folds or of all."""
+    from sklearn.ensemble import RandomForestRegressor
+
+    guesses, targets = np.zeros(marks.shape), np.nan_to_num(marks)
+    for fold in np.unique(fold_of) if folds is None else folds:
+        known = np.sort(np.random.default_rng(0).permutation(np.flatnonzero(fold_of != fold))[:5000])
+        forest = RandomForestRegressor(trees, min_samples_leaf=5, max_features="sqrt", random_state=0)
+        forest.fit(features[known], targets[known] if marks.shape[1] > 1 else targets[known, 0])
+        guesses[fold_of == fold] = forest.predict(features[fold_of == fold]).reshape(-1, marks.shape[1])
+    return guesses
 
 
 def shortcut_section(name: str, score: Score, chance: float) -> Section:

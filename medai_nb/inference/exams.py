@@ -1,6 +1,6 @@
 """The table that predictions for CT exams come in."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,7 @@ import pandas as pd
 
 from medai_nb.data.scans import Scan
 from medai_nb.errors import DataError
+from medai_nb.evaluation.calibration import Calibration, calibrate_each
 from medai_nb.inference.saved import Spec
 
 Opinion = tuple[np.ndarray, np.ndarray]  # one exam's probabilities: for its labels, and for its slices
@@ -39,3 +40,11 @@ def require_same_kind(scans: Sequence[Scan], spec: Spec) -> None:
     for scan in scans:
         if scan.dicom != spec["dicom"]:
             raise DataError(f"This model learnt from {kinds[spec['dicom']]}, but {scan.id} holds {kinds[scan.dicom]}.")
+
+
+def calibrated(opinion: Opinion, calibration: Mapping[str, Calibration] | None) -> Opinion:
+    """Only a run that `medai evaluate` has recalibrated has a calibration."""
+    if not calibration:
+        return opinion
+    exam, slices = opinion
+    return calibrate_each(exam, calibration["exam"]), calibrate_each(slices, calibration["slices"])

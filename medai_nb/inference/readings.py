@@ -1,6 +1,6 @@
 """What the members say about a radiograph, and what is concluded from that."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -9,6 +9,7 @@ import pandas as pd
 
 from medai_nb.data.box_text import NONE, OPACITY, STUDY_CLASSES, format_predictions, rescale
 from medai_nb.data.prediction_files import submission_table
+from medai_nb.evaluation.calibration import Calibration, calibrate_classes, calibrate_each
 
 CLASS_PROBABILITIES = [f"p_{name}" for name in STUDY_CLASSES]
 
@@ -28,6 +29,14 @@ class Verdict(NamedTuple):
     classes: np.ndarray | None  # the study's; None without a classifier
     fused: np.ndarray  # the boxes before rescoring
     unboxed: float  # the detectors' own probability of `none`
+
+
+def calibrated(verdict: Verdict, calibration: Mapping[str, Calibration] | None) -> Verdict:
+    """Only a run that `medai evaluate` has recalibrated has a calibration. The boxes' confidences only rank."""
+    if not calibration:
+        return verdict
+    classes = None if verdict.classes is None else calibrate_classes(verdict.classes[None], calibration["classes"])[0]
+    return verdict._replace(none=calibrate_each(np.array(verdict.none), calibration["none"]).item(), classes=classes)
 
 
 def verdict_table(images: pd.DataFrame, verdicts: Sequence[Verdict]) -> pd.DataFrame:

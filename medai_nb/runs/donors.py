@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from medai_nb.csv_files import read_csv
 from medai_nb.data.digests import file_digest
 from medai_nb.errors import SettingsError
-from medai_nb.files import read_csv
 from medai_nb.fingerprints import fingerprint
 from medai_nb.inference.saved import SavedMember, SavedRun
 
@@ -29,6 +29,11 @@ class Donors:
             self.key = fingerprint(run.config["identity"], run.ensemble["stage"])
         elif init_from:
             self.weights_file, self.key = str(path), file_digest(path)
+
+    @property
+    def unchecked(self) -> bool:
+        """Whether nothing tells which cases the donors trained on."""
+        return any(not member.seen for member in self.members)
 
     def folds_of(self, cases: pd.DataFrame, n_folds: int) -> np.ndarray | None:
         """The earlier run's folds, if it had these same patients. Any other split would leak through its weights."""

@@ -1,7 +1,8 @@
 """A run: one set of settings on one data set, in one folder that any number of calls can add to."""
 
+import io
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
@@ -10,12 +11,13 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
-from medai_nb import __version__
+from medai_nb import __version__, team
+from medai_nb.csv_files import read_csv, write_csv
 from medai_nb.data.folds import folds_from_column, make_folds
-from medai_nb.errors import RunError, first_few
+from medai_nb.errors import DataError, RunError, first_few
 from medai_nb.evaluation.intervals import Score, scores_as_json
 from medai_nb.evaluation.report import Section, render_report
-from medai_nb.files import locked, read_csv, read_json, write_csv, write_json, write_text
+from medai_nb.files import as_json, locked, read_json, read_sealed, write_json, write_sealed, write_text
 from medai_nb.fingerprints import fingerprint
 from medai_nb.inference.saved import FORMAT_VERSION, Probe, SavedMember, SavedRun, read_config
 from medai_nb.parameters import Settings
@@ -59,28 +61,42 @@ class Results:
 
 
 class Run:
-    def __init__(self, settings: Settings, data: Data):
-        self.settings, self.data = settings, data
+    """`warnings` go into the report, after the data's own notes."""
+
+    def __init__(self, settings: Settings, data: Data, warnings: Sequence[str] = ()):
+        self.settings, self.data, self.warnings = settings, data, list(warnings)
         self.device = choose_device(settings.machine)
         self.donors = Donors(settings.init_from, settings.notebook)
         identity = settings.identity | {"data": data.key, "init_from": self.donors.key}
         self.key = fingerprint(identity)
         default = settings.machine.outputs / settings.notebook / f"{settings.preset}-{self.key[:8]}"
         self.folder = Path(settings.out_dir).expanduser().absolute() if settings.out_dir else default
-        with locked(self.folder / "config.json"):
-            # Made first, so that data which cannot be split leave the folder free for another try.
-            new_folds = None if (self.folder / "folds.csv").exists() else self._new_folds()
-            self._claim_folder(identity)
-            if new_folds is not None:
-                write_csv(self.folder / "folds.csv", data.cases[["id", "group"]].assign(fold=new_folds))
-            self.fold_of = self._saved_folds()
+        self.fold_of = team.by_first(lambda: self._open_folder(identity))
         self.n_folds = int(self.fold_of.max()) + 1
         self.folds = settings.requested_folds(self.n_folds)
+        self._refuse_a_single_class()
+        if self.donors.unchecked:
+            self.warnings.append(
+                "init_from is an exported run, which does not record its training cases. "
+                "If it saw these patients, the scores are too good."
+            )
+            print(self.warnings[-1])
 
     def __repr__(self) -> str:
+        processes = f", in {team.size()} processes" * (team.size() > 1)
+        return f"{self._shown}: fold {', '.join(map(str, self.folds))} of {self.n_folds}, on {self.device}{processes}"
+
+    @property
+    def _shown(self) -> Path:
         root = self.settings.machine.root
-        shown = os.path.relpath(self.folder, root) if self.folder.is_relative_to(root) else self.folder
-        return f"{shown}: fold {', '.join(map(str, self.folds))} of {self.n_folds}, on {self.device}"
+        return Path(os.path.relpath(self.folder, root)) if self.folder.is_relative_to(root) else self.folder
+
+    def summary(self, count: int = 4) -> str:
+        """The first few scores and where the report is. It fails unless the run is whole."""
+        saved, scores = SavedRun(self.folder), read_json(self.folder / "metrics.json")
+        lines = [f"{name}: {Score(*np.array(list(score.values()), float))}" for name, score in scores.items()][:count]
+        caution = ["These scores are on generated data, and show only that the code learns."] * saved.demo
+        return "\n".join([*lines, *caution, f"The report is {self.folder / 'report.html'}"])
 
     def train(
         self,
@@ -105,41 +121,64 @@ class Run:
     def publish(self, stage: Stage | list[Stage], summarise: Callable[[list[SavedMember]], Results]) -> Results:
         """Rebuild the top-level files from every finished member of the last stage, or of several side by side."""
         stages = stage if isinstance(stage, list) else [stage]
-        with locked(self.folder / "ensemble.json"):
-            members = [member for one in stages for member in one.finished()]
+        with team.locked(self.folder / "ensemble.json"):
+            members = team.by_first(lambda: [member for one in stages for member in one.finished()])
             results = summarise(members)
-            folds = sorted({member.fold for member in members})
-            ensemble = {
-                "stage": "+".join(one.key for one in stages),
-                "members": [member.folder.relative_to(self.folder).as_posix() for member in members],
-                "folds": folds,
-            } | results.fitted
-            config = read_config(self.folder)
-            page = render_report(config, folds, self.data.notes, results.scores, results.sections)
-            previous = self.folder / "ensemble.json"
-            if previous.exists() and read_json(previous) != ensemble:
-                (self.folder / "submission.csv").unlink(missing_ok=True)
-            write_csv(self.folder / "oof.csv", results.oof)
-            write_json(self.folder / "metrics.json", scores_as_json(results.scores))
-            write_text(self.folder / "report.html", page)
-            write_json(self.folder / "ensemble.json", ensemble)
+            team.by_first(lambda: self._write("+".join(one.key for one in stages), members, results))
         return results
 
-    def submit(self, predict: Callable[[SavedRun], pd.DataFrame], choices: object = None) -> pd.DataFrame:
-        """Write `predict`'s table as submission.csv.
+    def submit(self, predictor: Callable[..., Any], test: Any, **options: Any) -> pd.DataFrame | None:
+        """Write `predictor(saved run, device).submit(test, **options)` as submission.csv, and return its first rows.
 
-        It is computed again only if the members, something that `predict` names, or the `choices` have changed.
-        Those are the parameters that `predict` reads and that are not part of the run's identity.
+        It is computed again only if the members, the predictor's code, the test set or the options have changed.
         """
-        with locked(self.folder / "ensemble.json"):
+        if test is None:
+            print("There is no test set, so there is no submission.")
+            return None
+        with team.locked(self.folder / "ensemble.json"):
             saved = SavedRun(self.folder)
             weights = [member.stamp for member in saved.members]
-            key = fingerprint(predict, choices, saved.ensemble, weights, str(self.device))
-            memo = self.settings.machine.cache / "submissions" / f"{key}.csv"
-            if not memo.exists():
-                write_csv(memo, predict(saved))
-            write_text(self.folder / "submission.csv", memo.read_text(encoding="utf-8"))
-        return pd.read_csv(memo, dtype=str, keep_default_na=False)
+            key = fingerprint(predictor, test, options, saved.ensemble, weights, self.device.kind)
+            memo = self.settings.machine.cache / "submissions" / key
+            content = team.by_first(lambda: bytes(read_sealed(memo) or b""))
+            if not content:
+                table = predictor(saved, self.device).submit(test, **options)
+                content = table.to_csv(index=False, lineterminator="\n").encode()
+                team.by_first(lambda: write_sealed(memo, content))
+            team.by_first(lambda: write_text(self.folder / "submission.csv", content.decode()))
+        return pd.read_csv(io.BytesIO(content), dtype=str, keep_default_na=False, nrows=5)
+
+    def _write(self, stage: str, members: list[SavedMember], results: Results) -> None:
+        folds = sorted({member.fold for member in members})
+        names = [member.folder.relative_to(self.folder).as_posix() for member in members]
+        ensemble = {"stage": stage, "members": names, "folds": folds} | results.fitted
+        notes = [*self.data.notes, *self.warnings]
+        page = render_report(read_config(self.folder), folds, notes, results.scores, results.sections)
+        previous = self.folder / "ensemble.json"
+        if previous.exists() and previous.read_text(errors="replace") != as_json(ensemble):
+            (self.folder / "submission.csv").unlink(missing_ok=True)
+        write_csv(self.folder / "oof.csv", results.oof)
+        write_text(self.folder / "scored.txt", "\n".join(self.data.cases["digest"][np.isin(self.fold_of, folds)]))
+        write_json(self.folder / "metrics.json", scores_as_json(results.scores))
+        write_text(self.folder / "report.html", page)
+        write_json(previous, ensemble)
+
+    def _open_folder(self, identity: dict[str, Any]) -> np.ndarray:
+        with locked(self.folder / "config.json"):
+            # Made first, so that data which cannot be split leave the folder free for another try.
+            new_folds = None if (self.folder / "folds.csv").exists() else self._new_folds()
+            self._claim_folder(identity)
+            if new_folds is not None:
+                write_csv(self.folder / "folds.csv", self.data.cases[["id", "group"]].assign(fold=new_folds))
+            return self._saved_folds()
+
+    def _refuse_a_single_class(self) -> None:
+        for fold in self.folds if "label" in self.data.cases else ():
+            if self.data.cases["label"][self.fold_of != fold].nunique() < 2:
+                raise DataError(
+                    f"Outside fold {fold} every image has the same label, so its models could learn nothing. "
+                    "A class needs images of at least two patients, in different folds."
+                )
 
     def _job(self, stage: Stage, member: Any, fold: int) -> Job:
         train, valid = np.flatnonzero(self.fold_of != fold), np.flatnonzero(self.fold_of == fold)

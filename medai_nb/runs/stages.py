@@ -11,11 +11,13 @@ import pandas as pd
 import torch
 from torch import nn
 
-from medai_nb.files import atomic, locked, write_csv, write_json, write_text
+from medai_nb import team
+from medai_nb.csv_files import write_csv
+from medai_nb.files import atomic, locked, write_json, write_text
 from medai_nb.fingerprints import fingerprint
 from medai_nb.inference.saved import Probe, SavedMember, Spec
-from medai_nb.training.checkpoints import save_tensors
 from medai_nb.training.devices import EXACT, Device
+from medai_nb.training.tensor_files import save_tensors
 
 NO_HISTORY = pd.DataFrame(columns=["epoch", "train_loss", "valid_loss", "seconds"])  # of a frozen model
 
@@ -88,15 +90,14 @@ class Stage:
 
 def complete(job: Job, train: Callable[[Job], Trained], probe: Probe | None, seen: set[str]) -> None:
     """Train and save one member, unless it is there already."""
-    with locked(job.folder):
-        if job.folder.is_dir():
+    with team.locked(job.folder):
+        if team.by_first(job.folder.is_dir):
             print(f"{job.label}: already trained")
             return
         started = time.monotonic()
         torch.manual_seed(job.seed)
         trained = train(job)
-        _save(job, trained, probe, seen | (job.donor.seen if job.donor else set()))
-        job.checkpoint.unlink(missing_ok=True)
+        team.by_first(lambda: _save(job, trained, probe, seen | (job.donor.seen if job.donor else set())))
         print(f"{job.label}: trained in {time.monotonic() - started:.0f} s")
 
 
@@ -109,11 +110,13 @@ def _save(job: Job, trained: Trained, probe: Probe | None, seen: set[str]) -> No
     if trained.shared:
         frozen = {name: weights.pop(name) for name in list(weights) if name.startswith(trained.shared)}
         description["shared"] = f"shared/{fingerprint(frozen)}.safetensors"
-        if not (file := job.folder.parents[1] / description["shared"]).exists():
-            save_tensors(file, frozen)
+        with locked(file := job.folder.parents[1] / description["shared"]):
+            if not file.exists():
+                save_tensors(file, frozen)
     with atomic(job.folder) as folder:
         save_tensors(folder / "model.safetensors", weights)
         write_json(folder / "model.json", description)
         write_csv(folder / "history.csv", trained.history)
         write_csv(folder / "oof.csv", trained.oof)
         write_text(folder / "seen.txt", "\n".join(sorted(seen)))
+    job.checkpoint.unlink(missing_ok=True)

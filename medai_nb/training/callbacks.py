@@ -11,6 +11,7 @@ import torch
 from fastai.callback.core import Callback, CancelBatchException, CancelEpochException, CancelStepException
 from torch import Tensor, nn
 
+from medai_nb import team
 from medai_nb.errors import RunError
 from medai_nb.progress import progress
 from medai_nb.training.checkpoints import load_checkpoint, save_checkpoint
@@ -27,7 +28,7 @@ class Reseed(Callback):
         self.seed = seed
 
     def before_train(self) -> None:
-        torch.manual_seed(int(np.random.SeedSequence([self.seed, self.epoch]).generate_state(1)[0]))
+        torch.manual_seed(int(np.random.SeedSequence([self.seed, self.epoch, team.rank()]).generate_state(1)[0]))
         self.dls.train.epoch = self.epoch
 
 
@@ -80,12 +81,12 @@ class History(Callback):
 
     order = 20
 
-    def __init__(self, label: str, checkpoint: Path, scaler: torch.amp.GradScaler):
-        self.label, self.checkpoint, self.loss_scaler = label, checkpoint, scaler
+    def __init__(self, label: str, checkpoint: Path, network: nn.Module, scaler: torch.amp.GradScaler):
+        self.label, self.checkpoint, self.network, self.loss_scaler = label, checkpoint, network, scaler
         self.epochs: list[dict[str, float]] = []
 
     def before_fit(self) -> None:
-        if saved := load_checkpoint(self.checkpoint, self.model, self.opt.opt):
+        if saved := load_checkpoint(self.checkpoint, self.network, self.opt.opt):
             self.epochs = saved["epochs"]
             self.loss_scaler.load_state_dict(saved["scaler"])
             print(f"{self.label}: resuming after epoch {len(self.epochs)}")
@@ -108,16 +109,16 @@ class History(Callback):
     def after_validate(self) -> None:
         losses = {"train_loss": self._mean(self.losses[True]), "valid_loss": self._mean(self.losses[False])}
         self.epochs.append({"epoch": self.epoch + 1, **losses, "seconds": round(time.monotonic() - self.started, 2)})
-        if time.monotonic() - self.saved_at >= CHECKPOINT_SECONDS:
+        if team.rank() == 0 and time.monotonic() - self.saved_at >= CHECKPOINT_SECONDS:
             state = {"epochs": self.epochs, "scaler": self.loss_scaler.state_dict()}
-            save_checkpoint(self.checkpoint, self.model, self.opt.opt, state)
+            save_checkpoint(self.checkpoint, self.network, self.opt.opt, state)
             self.saved_at = time.monotonic()
 
     def after_fit(self) -> None:
         self.bar.close()
 
     def _mean(self, losses: list[Tensor]) -> float:
-        mean = torch.stack(losses).mean().item()
+        mean = float(np.mean(team.gathered([torch.stack(losses).mean().item()])))
         if not math.isfinite(mean):
             raise RunError(
                 f"{self.label}: the loss became {mean} in epoch {self.epoch + 1}. The last checkpoint is kept. "

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from medai_nb import team
 from medai_nb.errors import SettingsError
 from medai_nb.machine import Machine
 from medai_nb.threads import limit_threads
@@ -25,6 +26,11 @@ class Device:
 
     def __str__(self) -> str:
         return f"{self.where} in {str(self.dtype).removeprefix('torch.')}"
+
+    @property
+    def kind(self) -> str:
+        """What results depend on. Unlike the name, it is the same for all the GPUs of a job."""
+        return f"{self.where.type} {self.dtype}"
 
     def in_float32(self) -> "Device":
         return Device(self.where, torch.float32)
@@ -53,7 +59,7 @@ EXACT = Device(torch.device("cpu"), torch.float32)
 
 def choose_device(machine: Machine) -> Device:
     """The device and precision that the settings ask for; `auto` takes the fastest that is safe."""
-    where = torch.device(_best_device() if machine.device == "auto" else machine.device)
+    where = team.device() or torch.device(_best_device() if machine.device == "auto" else machine.device)
     if where.type == "cuda" and (where.index or 0) >= torch.cuda.device_count():
         raise SettingsError(f"device = {machine.device!r}, but PyTorch sees {torch.cuda.device_count()} CUDA devices.")
     if where.type == "mps" and not torch.backends.mps.is_available():

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from medai_nb import team
 from medai_nb.threads import thread_map
 from medai_nb.training.devices import Device
 
@@ -59,6 +60,8 @@ class Loader:
 
     def _load(self, numbered: tuple[int, np.ndarray]) -> list[Tensor]:
         number, rows = numbered
-        arrays = self.feed.load(rows, np.random.default_rng([self.seed, self.epoch, number + 1]))
+        # The processes divide each batch, so its size does not depend on their number. Each needs two rows.
+        rows = np.resize(rows, max(len(rows), 2 * team.size()))[team.rank() :: team.size()] if team.size() > 1 else rows
+        arrays = self.feed.load(rows, np.random.default_rng([self.seed, self.epoch, number + 1, team.rank()]))
         tensors = [torch.from_numpy(array.astype(np.float32) if array.dtype == float else array) for array in arrays]
         return [tensor.pin_memory() for tensor in tensors] if self.device.where.type == "cuda" else tensors

@@ -11,6 +11,7 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
+from medai_nb import team
 from medai_nb.runs.stages import Job
 from medai_nb.training.feeds import Feed, Loader
 
@@ -56,7 +57,7 @@ def fit(
     pretrained = [weight for weight in getattr(model, "backbone", nn.Module()).parameters() if weight.requires_grad]
     groups = _parameter_groups(model, pretrained, schedule)
     scaler = torch.amp.GradScaler(device.where.type, enabled=device.dtype == torch.float16)
-    history = callbacks.History(job.label, job.checkpoint, scaler)
+    history = callbacks.History(job.label, job.checkpoint, model, scaler)
     steps = [
         TrainEvalCallback(),
         callbacks.Reseed(job.seed),
@@ -68,11 +69,13 @@ def fit(
     ]
     train, valid = (Loader(feed, schedule.batch_size, job.seed, device) for feed in feeds)
     loaders = _Loaders(train, valid, device.where, n_inputs)
-    learner = Learner(loaders, callbacks.Autocast(model, device), loss, cbs=steps, default_cbs=False)
+    learner = Learner(
+        loaders, team.data_parallel(callbacks.Autocast(model, device)), loss, cbs=steps, default_cbs=False
+    )
     learner.opt = OptimWrapper(opt=torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True))
     with _repeatable(device.where):
         learner.fit(schedule.head_epochs + schedule.epochs)
-    model.eval()
+    team.agree_on_buffers(model.eval())
     return pd.DataFrame(history.epochs)
 
 

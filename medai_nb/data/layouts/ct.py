@@ -1,6 +1,7 @@
 """Labelled CT from a folder: the PE competition's layout, or a table of slices with an optional table of exams."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ import pandas as pd
 from medai_nb.data.exams import Exams, assemble_exams
 from medai_nb.data.file_index import resolve_files
 from medai_nb.data.inputs import natural_key
-from medai_nb.data.layouts import PATIENT_COLUMNS, patient_columns, require_patient_columns, rsna_pe
+from medai_nb.data.layouts import PATIENT_COLUMNS, flag_columns, patient_columns, require_patient_columns, rsna_pe
 from medai_nb.data.tables import Table, list_tables, read_table, read_tables
 from medai_nb.errors import DataError, first_few
 from medai_nb.presets.rsna_pe import PESettings
@@ -20,8 +21,10 @@ ORDER_COLUMNS = ("slice_index", "order", "slice_order", "slice_number", "slice",
 LABEL_COLUMNS = ("label", "slice_label", "target", rsna_pe.SLICE_LABEL)
 
 
-def read_exams(folder: Path, settings: PESettings, competition_labels: Sequence[str]) -> Exams:
-    """The training exams. `competition_labels` are the exam-level columns to take from a competition train.csv."""
+def read_labelled_exams(
+    folder: Path, settings: PESettings, competition_labels: Sequence[str], usual_label: str = ""
+) -> Exams:
+    """The exams. `competition_labels` are the exam-level columns to take from a competition train.csv."""
     named = [folder / name for name in (settings.slice_table, settings.exam_table) if name]
     tables = [*map(read_table, named), *read_tables(file for file in list_tables(folder) if file not in named)]
     slices = tables[0] if settings.slice_table else _slice_table(folder, tables, settings)
@@ -30,11 +33,17 @@ def read_exams(folder: Path, settings: PESettings, competition_labels: Sequence[
             raise DataError(f"In the competition's layout the slice label is {rsna_pe.SLICE_LABEL}. Drop label_column.")
         exams = rsna_pe.read_train(folder, slices, competition_labels, settings)
     else:
+        if usual_label and not settings.label_column and slices.find(usual_label):
+            settings = settings.model_copy(update={"label_column": usual_label})
         exams = _read_own(folder, slices, [table for table in tables if table is not slices], settings)
+    return exams
+
+
+def read_exams(folder: Path, settings: PESettings, competition_labels: Sequence[str]) -> Exams:
+    """`read_labelled_exams`, if they are enough to learn from."""
+    exams = read_labelled_exams(folder, settings, competition_labels)
     if exams.slices["label"].nunique() < 2:
-        raise DataError(
-            f"{slices.path.name}: {exams.slice_label} is the same on every slice, so nothing can be learnt."
-        )
+        raise DataError(f"{exams.slice_label} is the same on every slice, so nothing can be learnt.")
     if exams.cases["group"][exams.positive_share > 0].nunique() < 2:
         raise DataError(f"Only one patient has {exams.slice_label}. One is needed to learn from, and one to score.")
     return exams
@@ -61,6 +70,7 @@ def _read_own(folder: Path, table: Table, others: list[Table], settings: PESetti
     exam_column = table.column(settings.id_column, *EXAM_COLUMNS, *PATIENT_COLUMNS, parameter="id_column")
     label_column = _label_column(table, settings, taken=(file_column, exam_column))
     paths = resolve_files(table, file_column, folder)
+    table, paths = replace(table, frame=table.frame[[bool(path) for path in paths]]), list(filter(None, paths))
     rows = pd.DataFrame({"exam": table.text(exam_column), "path": map(str, paths), "label": table.flags(label_column)})
     rows = rows.assign(id=[path.relative_to(folder).as_posix() for path in paths], **patient_columns(table, settings))
     _refuse_repeats(table, rows, ["id"], "the same file is listed more than once")
@@ -79,6 +89,13 @@ def _read_own(folder: Path, table: Table, others: list[Table], settings: PESetti
         notes.append(f"From {exam_table.path.name}: the exam labels are {', '.join(labels) or 'none'}.")
     require_patient_columns(rows, table, settings)
     rows = rows.sort_values("order", kind="stable")
+    if exam_column in map(table.find, filter(None, (*PATIENT_COLUMNS, settings.group_column))):
+        # Exam ids are saved with the run, and patient ids must not be.
+        numbers = {name: f"exam{number}" for number, name in enumerate(sorted(set(rows["exam"])), start=1)}
+        rows["exam"], labels = (
+            rows["exam"].map(numbers),
+            None if labels is None else labels[labels.index.isin(numbers)].rename(numbers),
+        )
     return assemble_exams(rows, settings.machine, slice_label=label_column, labels=labels, notes=notes)
 
 
@@ -96,14 +113,9 @@ def _label_column(table: Table, settings: PESettings, taken: Sequence[str]) -> s
 
 def _flag_columns(table: Table, taken: Sequence[str]) -> list[str]:
     """The columns that hold both 0 and 1 and nothing else, apart from those already in use."""
-    names, used = [], {table.find(name) for name in taken if name}
-    for name in (name for name in table.frame.columns if name not in used):
-        try:
-            if {0, 1} <= set(table.flags(name, allow_empty=True)):
-                names.append(name)
-        except DataError:
-            continue
-    return names
+    used = {table.find(name) for name in taken if name}
+    flags = flag_columns(table, (name for name in table.frame.columns if name not in used))
+    return [name for name in flags if {0, 1} <= set(table.flags(name, allow_empty=True))]
 
 
 def _refuse_repeats(table: Table, rows: pd.DataFrame, columns: list[str], fault: str) -> None:

@@ -1,53 +1,42 @@
-"""What the single-image layouts share: ids, test tables, and outside sets that are pooled with the scored one."""
+"""What the single-image layouts share: ids, split folders, and outside sets that are pooled with the scored one."""
 
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import pandas as pd
 
 from medai_nb.data.file_index import resolve_files
-from medai_nb.data.inputs import list_entries, without_extension
-from medai_nb.data.pictures import Frame, frame_cache
-from medai_nb.data.tables import Table, find_table, list_tables, read_table, read_tables
+from medai_nb.data.inputs import IMAGE_SUFFIXES, list_entries, without_extension
+from medai_nb.data.tables import Table, list_tables, read_tables
 from medai_nb.errors import DataError, first_few
-from medai_nb.parameters import Settings
+
+SPLIT = re.compile(r"(train|training|test|testing)([ _-]?(set|images|data))?", re.IGNORECASE)
 
 
 def image_rows(table: Table, column: str, folder: Path, photos: Path) -> pd.DataFrame:
     """id and path, indexed by the table's row numbers. An id is the same with or without its extension."""
     if not len(table):
         raise DataError(f"{table.path} lists no labelled images.")
-    ids = pd.Series(map(without_extension, table.text(column)), table.frame.index, dtype=str).str.replace("\\", "/")
+    typed = pd.Series(table.text(column), table.frame.index, dtype=str).str.replace("\\", "/")
+    ids, paths = typed.map(without_extension), pd.Series(files_of(table, column, folder, photos), typed.index, object)
+    ids = ids.mask(paths.astype(str).groupby(ids).transform("nunique") > 1, typed)  # a.png is not a.jpg
     if (repeated := ids.duplicated(keep=False)).any():
         cells = (f"row {row} ({name})" for row, name in ids[repeated].items())
         raise DataError(f"{table.path}, column {column!r}: an image is listed more than once, in {first_few(cells)}.")
-    return pd.DataFrame({"id": ids, "path": _files(table, column, folder, photos)})
+    return pd.DataFrame({"id": ids, "path": paths})
 
 
-def _files(table: Table, column: str, folder: Path, photos: Path) -> list[Path]:
+def files_of(table: Table, column: str, folder: Path, photos: Path) -> list[Path]:
     """Bare names are looked up below `photos`, and paths from the data folder."""
     has_paths = table.frame[column].str.contains(r"[/\\]").any()
     return resolve_files(table, column, folder if has_paths else photos)
 
 
-def read_test_table(
-    folder: Path, id_columns: Sequence[str], settings: Settings, frame: Frame
-) -> tuple[Table, pd.DataFrame] | None:
-    """test.csv or else sample_submission.csv, and its images, all checked, with their ids as typed."""
-    file = find_table(folder, "test") or find_table(folder, "sample_submission", "sample")
-    if file is None:
-        return None
-    if not len(table := read_table(file)):
-        raise DataError(f"{file} lists no images.")
-    column = table.find(settings.id_column) or table.column("", *id_columns, parameter="id_column")
-    paths = _files(table, column, folder, split_folder(folder, "test"))
-    return table, checked_test_images(list(table.text(column, unique=True)), paths, settings, frame)
-
-
-def checked_test_images(ids: list[str], paths: list[Path], settings: Settings, frame: Frame) -> pd.DataFrame:
-    """Decoded now, so that a faulty file is named before training. The digests tell when a submission is stale."""
-    _, headers = frame_cache(paths, frame, settings.frame_size, settings.machine)
-    return pd.DataFrame({"id": ids, "path": paths, "digest": headers["digest"]})
+def named_split(folder: Path, split: str) -> Path | None:
+    """Stricter than `split_folder`'s search for the word, since `train_station` and `testicle` may be classes."""
+    named = (below for place in (folder / "jpeg", folder) for below in subfolders(place) if SPLIT.fullmatch(below.name))
+    return next((below for below in named if below.name.lower().startswith(split)), None)
 
 
 def split_folder(folder: Path, split: str) -> Path:
@@ -59,7 +48,7 @@ def split_folder(folder: Path, split: str) -> Path:
 
 
 def split_of(table: Table) -> str:
-    return "test" if "test" in table.path.stem.lower() else "train"
+    return "test" if re.search("(?<![a-z])test|Test", table.path.stem.replace("TEST", "test")) else "train"
 
 
 def subfolders(folder: Path, depth: int = 1) -> list[Path]:
@@ -71,7 +60,17 @@ def subfolders(folder: Path, depth: int = 1) -> list[Path]:
 def tables_below(folder: Path) -> Iterator[Table]:
     """Those of a folder and its subfolders, but no sample submission: its labels are made up."""
     for place in (folder, *subfolders(folder)):
-        yield from read_tables(file for file in list_tables(place) if "sample" not in file.stem.lower().split("_"))
+        yield from read_tables(file for file in list_tables(place) if not is_sample(file))
+
+
+def is_sample(table: Path) -> bool:
+    return bool(re.fullmatch(r"sample|.*submission.*", table.stem.lower()))
+
+
+def images_in(folder: Path) -> list[Path]:
+    """Those directly inside, by their names alone."""
+    files = (Path(entry.path) for entry in list_entries(folder) if entry.is_file())
+    return [file for file in files if file.suffix.lower() in IMAGE_SUFFIXES]
 
 
 def outside_folders(folder: Path, named: Sequence[str]) -> dict[str, Path]:
@@ -82,9 +81,7 @@ def outside_folders(folder: Path, named: Sequence[str]) -> dict[str, Path]:
 
 def own_table(folder: Path, labelled: list[Table], wanted: str) -> Table:
     """The scored table among those with labels: train.csv, or the only one that is not for testing."""
-    training = [
-        table for table in labelled if split_of(table) == "train" and "submission" not in table.path.stem.lower()
-    ]
+    training = [table for table in labelled if split_of(table) == "train"] or labelled
     found = [table for table in training if table.path.stem.lower() == "train"] or training
     if len(found) != 1:
         seen = first_few(table.path.name for table in found) or "none"

@@ -6,15 +6,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from medai_nb.data.layouts import patient_columns, pooling, require_patient_columns
-from medai_nb.data.pictures import Frame, Pictures, assemble_pictures
+from medai_nb.data.frames import Frame
+from medai_nb.data.layouts import ID_COLUMNS, patient_columns, pooling, require_patient_columns
+from medai_nb.data.pictures import Pictures, assemble_pictures
 from medai_nb.data.tables import Table
 from medai_nb.errors import DataError, first_few
 from medai_nb.presets.aptos import AptosSettings
 
 GRADES = ["0", "1", "2", "3", "4"]
 # APTOS, EyePACS, IDRiD, Messidor-2, then plain names.
-ID_COLUMNS = ("id_code", "image", "Image name", "image_id", "id", "file", "file_name")
 GRADE_COLUMNS = ("diagnosis", "level", "Retinopathy grade", "adjudicated_dr_grade", "grade", "label")
 
 
@@ -33,12 +33,6 @@ def read_photos(folder: Path, settings: AptosSettings, frame: Frame) -> Pictures
         notes.append(f"{source}: {len(kept):,} photos added, {len(rows) - len(kept):,} of grade 0 left out.")
         parts.append(kept.assign(scored=False))
     return assemble_pictures(pd.concat(parts), GRADES, frame, settings.frame_size, settings.machine, notes=notes)
-
-
-def read_test(folder: Path, settings: AptosSettings, frame: Frame) -> pd.DataFrame | None:
-    """id, path and digest of the test photos, if there are any."""
-    found = pooling.read_test_table(folder, ID_COLUMNS, settings, frame)
-    return found[1] if found else None
 
 
 def _graded_rows(

@@ -1,18 +1,30 @@
 """The RSNA STR Pulmonary Embolism layout: train.csv, test.csv and {train,test}/<study>/<series>/<slice>.dcm."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
 
 from medai_nb.data.exams import Exams, assemble_exams, per_exam
 from medai_nb.data.layouts import patient_columns, require_patient_columns
+from medai_nb.data.scans import Scan
 from medai_nb.data.tables import Table, find_table, read_table
 from medai_nb.errors import DataError, first_few
 from medai_nb.parameters import Settings
 
 UIDS = ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID")
 SLICE_LABEL = "pe_present_on_image"
+
+
+@dataclass(frozen=True)
+class TestExams:
+    exams: Exams
+    ids: list[str]  # the rows that the submission must have, in order
+
+    @property
+    def scans(self) -> list[Scan]:
+        return [self.exams.scan(exam) for exam in range(len(self.exams))]
 
 
 def is_competition(table: Table) -> bool:
@@ -28,13 +40,13 @@ def read_train(folder: Path, table: Table, label_names: Sequence[str], settings:
     return assemble_exams(rows, settings.machine, slice_label=SLICE_LABEL, labels=labels, competition=True)
 
 
-def read_test(folder: Path, exam_labels: Sequence[str], settings: Settings) -> tuple[Exams, list[str]] | None:
-    """The test exams, and the ids that the submission must have, in order. None if there is no test.csv."""
+def read_test(folder: Path, exam_labels: Sequence[str], settings: Settings) -> TestExams | None:
+    """None if there is no test.csv."""
     file = find_table(folder, "test")
     if file is None:
         return None
     rows = _slice_rows(folder / "test", read_table(file))
-    return assemble_exams(rows, settings.machine), submission_ids(folder, rows, exam_labels)
+    return TestExams(assemble_exams(rows, settings.machine), submission_ids(folder, rows, exam_labels))
 
 
 def submission_ids(folder: Path, rows: pd.DataFrame, exam_labels: Sequence[str]) -> list[str]:

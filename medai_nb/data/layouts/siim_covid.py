@@ -1,26 +1,31 @@
 """The SIIM-FISABIO-RSNA COVID-19 layout: two label tables, and images anywhere below train/ and test/."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
 import numpy as np
 import pandas as pd
 
-from medai_nb.classification.predictor import find_images
 from medai_nb.data import box_text
 from medai_nb.data.box_text import STUDY_CLASSES
+from medai_nb.data.digests import file_digest
 from medai_nb.data.file_index import resolve_files
 from medai_nb.data.folds import link_groups
-from medai_nb.data.images import list_images
+from medai_nb.data.frames import readable, squash
+from medai_nb.data.images import image_size, list_images
 from medai_nb.data.inputs import without_extension
 from medai_nb.data.layouts import patient_columns, require_patient_columns
-from medai_nb.data.pictures import assemble_pictures, squash
-from medai_nb.data.radiographs import Radiographs, Unlabelled, concealed, describe, screen_unlabelled
+from medai_nb.data.patients import conceal
+from medai_nb.data.pictures import assemble_pictures
+from medai_nb.data.radiographs import Radiographs, Unlabelled, describe, screen_unlabelled
+from medai_nb.data.sources import Inputs, find_images
 from medai_nb.data.tables import Table, find_table, read_table
 from medai_nb.errors import DataError, first_few
+from medai_nb.fingerprints import fingerprint
 from medai_nb.presets.siim_covid import CovidSettings
+from medai_nb.threads import thread_map
 
 CLASS_COLUMNS = ("Negative for Pneumonia", "Typical Appearance", "Indeterminate Appearance", "Atypical Appearance")
 STUDY_COLUMNS = ("StudyInstanceUID", "study_id", "study")
@@ -29,28 +34,49 @@ OVERHANG = 0.1  # a box may reach this share of a side past the edge; more means
 
 @dataclass(frozen=True)
 class TestSet:
-    """`images` has id, path, study, width and height. `ids` are the rows that sample_submission.csv asks for."""
+    """`images` has id, path, study, width, height, digest and person. `ids` are those of sample_submission.csv."""
 
     images: pd.DataFrame
     ids: list[str]
 
+    @property
+    def key(self) -> str:
+        return fingerprint(self.images[["id", "study", "width", "height", "digest"]], self.ids)
 
-def read_train(folder: Path, settings: CovidSettings) -> Radiographs:
+
+def is_competition(folder: Path) -> bool:
+    return all(find_table(folder, f"train_{level}_level") for level in ("image", "study"))
+
+
+def list_train(
+    folder: Path, settings: CovidSettings, renames: Mapping[str, str] | None = None
+) -> tuple[pd.DataFrame, dict[str, np.ndarray]]:
+    """id, path, study, patient, label, width, height and unread of every image, and its boxes in fractions.
+
+    `renames` maps the study table's own names of classes, in headings or in cells, to the competition's.
+    """
     images, studies = (_required_table(folder, f"train_{level}_level") for level in ("image", "study"))
+    if renames:
+        studies = Table(studies.path, studies.frame.rename(columns=dict(renames)).replace(dict(renames)))
     ids, boxes = read_boxes(images, settings.id_column)
-    if not any(map(len, boxes)):
-        raise DataError(f"{images.path} holds no box, so there is nothing for a detector to learn.")
     named = Table(images.path, pd.DataFrame({"id": ids}, images.frame.index))
     paths = resolve_files(named, "id", folder / "train" if (folder / "train").is_dir() else folder)
     study = bare_ids(images, images.column("", *STUDY_COLUMNS), "_study", unique=False)
     rows = pd.DataFrame({"id": ids, "path": paths, "study": study, **patient_columns(images, settings)})
+    rows = rows[readable(paths, image_size)].reset_index(drop=True)
     rows = _with_facts(_with_study_table(rows, studies, settings), folder, settings)
     require_patient_columns(rows, images, settings)
-    boxes_of = dict(zip(ids, as_fractions(boxes, rows), strict=True))
-
+    in_pixels = dict(zip(ids, boxes, strict=True))
+    boxes_of = dict(zip(rows["id"], as_fractions([in_pixels[name] for name in rows["id"]], rows), strict=True))
     boxed = rows["id"].map(lambda name: len(boxes_of[name]) > 0)
-    unread = ~boxed & boxed.groupby(rows["study"]).transform("any")
-    notes = []
+    return rows.assign(unread=~boxed & boxed.groupby(rows["study"]).transform("any")), boxes_of
+
+
+def read_train(folder: Path, settings: CovidSettings) -> Radiographs:
+    rows, boxes_of = list_train(folder, settings)
+    if not any(map(len, boxes_of.values())):
+        raise DataError(f"The labels in {folder} hold no box, so there is nothing for a detector to learn.")
+    unread, notes = rows.pop("unread"), []
     if unread.any():
         notes.append(f"Left out as unread, having no box beside a boxed image of their study: {unread.sum()}.")
     if unknown := (rows["patient"] == "").sum():
@@ -116,11 +142,7 @@ def read_test(folder: Path, settings: CovidSettings) -> TestSet | None:
     """The images below test/, checked against sample_submission.csv now rather than after training."""
     if not (folder / "test").is_dir() or not list_images(folder / "test"):
         return None
-    images = _folder_rows(folder / "test", settings, folder)
-    images["id"] = images["id"].map(image_name)
-    if images["id"].duplicated().any():
-        raise DataError(f"Several test images are named {first_few(images['id'][images['id'].duplicated()])}.")
-    images["study"] = images["study"].where(images["study"] != "", images["id"])
+    images = loose_test(folder / "test", settings, folder).images
     if not (file := find_table(folder, "sample_submission")):
         return TestSet(images, [])
     sample = read_table(file)
@@ -131,6 +153,16 @@ def read_test(folder: Path, settings: CovidSettings) -> TestSet | None:
             "its DICOM tag or its place in test/<study>/<series>/."
         )
     return TestSet(images, wanted)
+
+
+def loose_test(inputs: Inputs, settings: CovidSettings, tables: Path | None = None) -> TestSet:
+    """Any images as a test set. `tables` is the folder that may hold their meta.csv."""
+    images = _folder_rows(inputs, settings, tables)
+    images["id"] = images["id"].map(image_name)
+    if images["id"].duplicated().any():
+        raise DataError(f"Several test images are named {first_few(images['id'][images['id'].duplicated()])}.")
+    images["study"] = images["study"].where(images["study"] != "", images["id"])
+    return TestSet(images.assign(digest=list(thread_map(file_digest, images["path"])), person=images["patient"]), [])
 
 
 def read_unlabelled(folder: Path, data: Radiographs, settings: CovidSettings) -> Unlabelled:
@@ -209,10 +241,10 @@ def _with_study_table(rows: pd.DataFrame, table: Table, settings: CovidSettings)
     return rows.join(facts.drop(columns=rows.columns, errors="ignore"), on="study")
 
 
-def _with_facts(rows: pd.DataFrame, folder: Path, settings: CovidSettings) -> pd.DataFrame:
+def _with_facts(rows: pd.DataFrame, folder: Path | None, settings: CovidSettings) -> pd.DataFrame:
     """Add size, view, study and patient. The label tables beat meta.csv, which beats the files' own headers."""
     given = rows.copy()
-    if file := find_table(folder, "meta"):
+    if file := folder and find_table(folder, "meta"):
         facts, names = _read_meta(read_table(file), settings), rows["id"].map(image_name)
         if (listed := names.isin(facts.index)).any() and not listed.all():
             raise DataError(
@@ -224,7 +256,7 @@ def _with_facts(rows: pd.DataFrame, folder: Path, settings: CovidSettings) -> pd
     if settings.group_column and "label" in given and "patient" not in given:
         return given.assign(**describe(list(rows["path"]), settings.machine.cache)[["width", "height"]])  # refused next
     if "patient" in given:
-        given["patient"] = concealed(given["patient"].fillna("")).replace("", None)
+        given["patient"] = given["patient"].fillna("").map(conceal).replace("", None)
     return given.combine_first(describe(list(rows["path"]), settings.machine.cache))
 
 
@@ -246,11 +278,11 @@ def _read_meta(table: Table, settings: CovidSettings) -> pd.DataFrame:
     return facts
 
 
-def _folder_rows(images: Path, settings: CovidSettings, tables: Path) -> pd.DataFrame:
+def _folder_rows(images: Inputs, settings: CovidSettings, tables: Path | None) -> pd.DataFrame:
     ids, paths = find_images(images)
     rows = _with_facts(pd.DataFrame({"id": ids, "path": paths}), tables, settings)
     named = pd.DataFrame(map(_people_in_path, ids), columns=["study", "patient"])
-    named["patient"] = concealed(named["patient"])
+    named["patient"] = named["patient"].map(conceal)
     return rows.assign(**{column: rows[column].where(rows[column] != "", named[column]) for column in named})
 
 

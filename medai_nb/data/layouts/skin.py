@@ -7,15 +7,16 @@ import numpy as np
 import pandas as pd
 
 from medai_nb.data.folds import link_groups
+from medai_nb.data.frames import Frame
 from medai_nb.data.inputs import without_extension
-from medai_nb.data.layouts import patient_columns, pooling, require_patient_columns
+from medai_nb.data.layouts import ID_COLUMNS, patient_columns, pooling, require_patient_columns, unlabelled
+from medai_nb.data.layouts.unlabelled import TestImages
 from medai_nb.data.metadata import COLUMNS, read_metadata, standard_words
-from medai_nb.data.pictures import Frame, Pictures, assemble_pictures
+from medai_nb.data.pictures import Pictures, assemble_pictures
 from medai_nb.data.tables import Table
 from medai_nb.errors import DataError, first_few
 from medai_nb.presets.melanoma import MelanomaSettings
 
-ID_COLUMNS = ("image_name", "image_id", "img_id", "image", "isic_id", "id", "file", "file_name")
 DIAGNOSIS_COLUMNS = ("diagnosis", "dx", "diagnostic", "label")
 ONE_HOT = ("MEL", "NV", "BCC", "AK", "BKL", "DF", "VASC", "SCC", "UNK")  # ISIC 2019
 DIAGNOSES = {
@@ -63,10 +64,12 @@ def read_lesions(folder: Path, settings: MelanomaSettings, frame: Frame) -> tupl
     return data, settings.photo_kind or ("phone" if table.find("img_id") and table.find("diagnostic") else "dermoscopy")
 
 
-def read_test(folder: Path, settings: MelanomaSettings, frame: Frame) -> pd.DataFrame | None:
-    """id, path, digest and metadata of the test images, if there are any."""
-    found = pooling.read_test_table(folder, ID_COLUMNS, settings, frame)
-    return found[1].join(read_metadata(found[0]).reset_index(drop=True)) if found else None
+def read_test(folder: Path, settings: MelanomaSettings, frame: Frame) -> TestImages | None:
+    """The test images. A fault in their metadata is named now, rather than after training."""
+    test = unlabelled.read_test(folder, settings, frame)
+    if test and test.table:
+        read_metadata(test.table)
+    return test
 
 
 def _has_labels(table: Table, wanted: str = "") -> bool:

@@ -7,11 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from medai_nb import siim_covid
+from medai_nb.commands import protect
+from medai_nb.csv_files import write_table
 from medai_nb.data import prediction_files
 from medai_nb.data.box_text import OPACITY, format_predictions
 from medai_nb.data.prediction_files import NO_BOXES, PredictionFile, is_coco, read_predictions
 from medai_nb.errors import DataError, SettingsError, first_few
-from medai_nb.files import write_csv
 from medai_nb.inference.readings import Reading
 
 
@@ -26,7 +27,7 @@ def fuse_files(
     skip: float,
 ) -> str:
     """Fuse each class's boxes. With study predictions and each image's study, do the whole post-processing."""
-    _protect(output, [*paths, *(study_paths or ()), *([studies] if studies else ())])
+    protect(output, [*paths, *(study_paths or ()), *([studies] if studies else ())])
     files, image_weights = [read_predictions(path) for path in paths], _weights(weights, len(paths), "--weights")
     ids, classes = prediction_files.all_images(files), _classes(files)
     if study_paths and not studies:
@@ -63,7 +64,7 @@ def fuse_files(
         prediction_files.write_coco(output, images, files)
     else:
         text = {name: _as_text(found) for name, found in images.items()}
-        write_csv(output, prediction_files.submission_table(text, none, by_study))
+        write_table(output, [prediction_files.submission_table(text, none, by_study)], exact=True)
     unblended = " Give --studies to blend the boxes with the study predictions." if opinions and not studies else ""
     return f"Wrote {output}: {len(ids)} images from {len(files)} files.{unblended}"
 
@@ -79,7 +80,7 @@ def label_files(
     skip: float,
 ) -> str:
     """Fuse the boxes and turn them into a table like train_image_level.csv."""
-    _protect(output, paths)
+    protect(output, paths)
     if is_coco(output):
         raise SettingsError("Pseudo labels are written as a table: give an output name that ends in .csv.")
     files, image_weights = [read_predictions(path) for path in paths], _weights(weights, len(paths), "--weights")
@@ -89,15 +90,10 @@ def label_files(
     floor_of = _per_file(floors, len(files), "--floors") if floors else {}
     verdicts = siim_covid.post_process(readings, image_weights, floors=floor_of, iou=iou, skip=skip)
     labels = {ids[place]: boxes for place, boxes in siim_covid.pseudo_labels_of(verdicts, none, opacity).items()}
-    write_csv(output, prediction_files.label_table(labels))
+    write_table(output, [prediction_files.label_table(labels)], exact=True)
     boxed = sum(len(boxes) > 0 for boxes in labels.values())
     clear, unsure = len(labels) - boxed, len(ids) - len(labels)
     return f"Wrote {output}: {boxed} images with boxes, {clear} without, {unsure} left out as unsure."
-
-
-def _protect(output: Path, inputs: Sequence[Path]) -> None:
-    if output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
-        raise SettingsError(f"{output} is also an input. Choose another output name.")
 
 
 def _per_file(numbers: Sequence[float], count: int, option: str) -> dict[str, float]:
