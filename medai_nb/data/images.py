@@ -1,17 +1,19 @@
 """Any image file as the RGB picture that a viewer shows."""
 
 import io
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import cv2
 import imagecodecs
 import numpy as np
+from pi_heif import HeifImageFile
 from PIL import ExifTags, Image, UnidentifiedImageError
-from PIL.TiffImagePlugin import TiffImageFile
+from PIL.TiffImagePlugin import ImageFileDirectory_v2, TiffImageFile
 
 from medai_nb.data.dicom import (
     SIGNATURE_BYTES,
@@ -32,34 +34,40 @@ from medai_nb.data.inputs import (
     read_bytes,
     walk_files,
 )
+from medai_nb.data.tones import as_rgb, from_deep, from_pillow, in_srgb
 from medai_nb.errors import DataError
 
 # Pillow knows many more formats, some of which start other programs.
 _FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "GIF", "AVIF", "JPEG2000")
-_SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"II*\0", b"MM\0*", b"II+\0", b"MM\0+", b"GIF87a", b"GIF89a")
-_HEIC_BRANDS = (b"ftypheic", b"ftypheix", b"ftypmif1")
+_SIGNATURES = (
+    *(b"\xff\xd8\xff", b"\x89PNG", b"GIF87a", b"GIF89a"),
+    *(b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"),  # TIFF and BigTIFF
+    *(b"\0\0\0\x0cjP  ", b"\xff\x4f\xff\x51"),  # JPEG 2000, in its container or bare
+)
+_HEIC_BRANDS = frozenset({b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx"})
+_AVIF_BRANDS = frozenset({b"avif", b"avis"})
 _REDUCTIONS = {8: cv2.IMREAD_REDUCED_COLOR_8, 4: cv2.IMREAD_REDUCED_COLOR_4, 2: cv2.IMREAD_REDUCED_COLOR_2}
 _PNG_BIT_DEPTH_BYTE = 24
-_PNG_END = b"IEND"
+_PNG_SIGNATURE_BYTES = 8
+_JPEG_END = b"\xff\xd9"
 
 
 def read_image(path: PathLike, *, min_side: int | None = None) -> np.ndarray:
-    """H x W x 3 uint8 RGB, upright. With `min_side`, a JPEG may come smaller, but no side shrinks below that."""
+    """H x W x 3 uint8 sRGB, upright. With `min_side`, a JPEG may come smaller, but no side shrinks below that."""
     if has_dicom_signature(read_bytes(path, SIGNATURE_BYTES)):
-        return _as_rgb(displayed(read_header(path)))
-    with _open_picture(path) as image:
+        return as_rgb(displayed(read_header(path)))
+    with _open_picture(path) as (image, file):
         check_pixel_count(path, *image.size)
-        orientation = _orientation(image)
-        data = read_bytes(path)
-        if image.format in ("JPEG", "MPO") and image.mode in ("RGB", "L"):
-            return _upright(_decode_jpeg(path, data, min(image.size), min_side), orientation)
-        if image.format == "PNG" and _PNG_END not in data:
-            raise DataError(f"{path} is cut off: the PNG has no end marker.")
-        if image.format == "PNG" and data[_PNG_BIT_DEPTH_BYTE] == 16:
-            return _upright(_from_deep(imagecodecs.png_decode(data)), orientation)
+        orientation = _orientation(image, file)
         if isinstance(image, TiffImageFile):
-            return _decode_tiff(image, data, orientation)
-        return _upright(_decode_with_pillow(image), orientation)
+            return _decode_tiff(path, image, orientation)
+        if image.format in ("JPEG", "MPO"):
+            pixels = _decode_jpeg(path, image, file.tell(), min_side)
+        elif image.format == "PNG" and read_bytes(path, SIGNATURE_BYTES)[_PNG_BIT_DEPTH_BYTE] == 16:
+            pixels = from_deep(imagecodecs.png_decode(read_bytes(path)), image.info.get("icc_profile"))
+        else:
+            pixels = from_pillow(image)
+        return _upright(pixels, orientation)
 
 
 def image_size(path: PathLike) -> tuple[int, int]:
@@ -67,8 +75,8 @@ def image_size(path: PathLike) -> tuple[int, int]:
     if has_dicom_signature(read_bytes(path, SIGNATURE_BYTES)):
         rows, columns = read_header(path).shape
         return columns, rows
-    with _open_picture(path) as image:
-        lies_on_its_side = _orientation(image) >= 5 and image.format != "TIFF"  # Pillow turns a TIFF itself
+    with _open_picture(path) as (image, file):
+        lies_on_its_side = _orientation(image, file) >= 5 and image.format != "TIFF"  # Pillow turns a TIFF itself
         return (image.height, image.width) if lies_on_its_side else image.size
 
 
@@ -93,7 +101,7 @@ def _is_image(path: Path) -> bool:
     try:
         if claims_dicom(path):
             return bool(read_header(path))
-        return _has_picture_signature(read_bytes(path, 16))
+        return _has_picture_signature(read_bytes(path, SIGNATURE_BYTES))
     except NotAnImage:
         return False
     except DataError:
@@ -102,21 +110,30 @@ def _is_image(path: Path) -> bool:
 
 def _has_picture_signature(start: bytes) -> bool:
     is_bitmap = start[:2] == b"BM" and start[6:10] == bytes(4)
-    return start.startswith(_SIGNATURES) or is_bitmap or start[8:12] in (b"WEBP", b"avif")
+    has_known_brand = bool(_brands(start) & (_HEIC_BRANDS | _AVIF_BRANDS))
+    return start.startswith(_SIGNATURES) or is_bitmap or start[8:12] == b"WEBP" or has_known_brand
+
+
+def _brands(start: bytes) -> set[bytes]:
+    """The formats that the first box of a HEIC, AVIF or video file lists."""
+    end = min(len(start), int.from_bytes(start[:4], "big")) if start[4:8] == b"ftyp" else 0
+    return {start[place : place + 4] for place in range(8, end, 4)}
 
 
 @contextmanager
-def _open_picture(path: PathLike) -> Iterator[Image.Image]:
+def _open_picture(path: PathLike) -> Iterator[tuple[Image.Image, BinaryIO]]:
     """Open a picture by its header, and name the file in whatever goes wrong while it is open."""
+    is_heic = _brands(read_bytes(path, SIGNATURE_BYTES)) & _HEIC_BRANDS
     try:
-        with open_file(path) as file, Image.open(file, formats=_FORMATS) as image:
-            yield image
+        # An open file, not a path: from a path, Pillow maps a TIFF into memory and garbles a turned one.
+        with open_file(path) as file, HeifImageFile(file) if is_heic else Image.open(file, formats=_FORMATS) as image:
+            yield image, file
     except (DataError, MemoryError):
         raise
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
         raise DataError(f"{path} is over the limit of {MAX_PIXELS // 10**6} megapixels. Shrink it.") from error
     except UnidentifiedImageError as error:
-        raise DataError(f"{path} {_why_unknown(read_bytes(path, 16))}.") from error
+        raise DataError(f"{path} {_why_unknown(read_bytes(path, SIGNATURE_BYTES))}.") from error
     except Exception as error:  # each codec has its own exception types
         raise DataError(f"{path} is damaged or cut off ({error}).") from error
 
@@ -124,21 +141,36 @@ def _open_picture(path: PathLike) -> Iterator[Image.Image]:
 def _why_unknown(start: bytes) -> str:
     if not start:
         return "is empty"
-    if start[4:12] in _HEIC_BRANDS:
-        return "is a HEIC photo, which is not supported. Export it as JPEG"
     if _has_picture_signature(start):
         return "is cut off, damaged, or a rare variant of its format"
-    return f"is not an image in a known format (DICOM, {', '.join(_FORMATS)})"
+    return f"is not an image in a known format (DICOM, HEIC, {', '.join(_FORMATS)})"
 
 
-def _orientation(image: Image.Image) -> int:
-    if image.format == "PNG" and "exif" not in image.info:
-        return 1  # Pillow would decode all the pixels to look behind them
+def _orientation(image: Image.Image, file: BinaryIO) -> int:
+    """The EXIF orientation that is still to apply. libheif turns a HEIC itself, and its tag then reads 1."""
+    if image.format == "PNG" and (exif := _png_exif(file)):
+        image.info["exif"] = exif
     try:
-        orientation = image.getexif().get(ExifTags.Base.Orientation)
-    except (SyntaxError, ValueError, OSError):  # viewers show a photo whose EXIF block is damaged
+        # The PNG class's own method would decode all the pixels to look behind them.
+        orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
+    except (SyntaxError, ValueError, OSError, struct.error):  # viewers show a photo whose EXIF block is damaged
         return 1
     return orientation if isinstance(orientation, int) and 1 <= orientation <= 8 else 1
+
+
+def _png_exif(file: BinaryIO) -> bytes:
+    """Hop from chunk to chunk: the EXIF block may follow the pixels, and only the last chunk proves the file whole."""
+    exif = b""
+    file.seek(_PNG_SIGNATURE_BYTES)
+    while len(start := file.read(8)) == 8 and start[4:].isalpha():
+        length, kind = struct.unpack(">I4s", start)
+        if kind == b"IEND":
+            return exif
+        following = file.tell() + length + 4  # after the checksum
+        if kind == b"eXIf":
+            exif = file.read(length)
+        file.seek(following)
+    raise EOFError("the PNG has no end marker")
 
 
 def _upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
@@ -149,64 +181,50 @@ def _upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
     return pixels if flip is None else cv2.flip(pixels, flip)
 
 
-def _decode_jpeg(path: PathLike, data: bytes, shorter_side: int, min_side: int | None) -> np.ndarray:
-    allowed = (flag for factor, flag in _REDUCTIONS.items() if min_side and shorter_side // factor >= min_side)
+def _decode_jpeg(path: PathLike, image: Image.Image, header_end: int, min_side: int | None) -> np.ndarray:
+    data = read_bytes(path)
+    if data.rfind(_JPEG_END) < header_end:  # a thumbnail in the header has an end marker of its own
+        raise EOFError("the JPEG has no end marker")
+    if image.mode == "CMYK":
+        return from_pillow(image)
+    allowed = (flag for factor, flag in _REDUCTIONS.items() if min_side and min(image.size) // factor >= min_side)
     flags = next(allowed, cv2.IMREAD_COLOR) | cv2.IMREAD_IGNORE_ORIENTATION
     pixels = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
     if pixels is None:
-        raise DataError(f"{path} is cut off or damaged: the JPEG cannot be decoded to its end.")
-    return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB, dst=pixels)
+        raise EOFError("the JPEG cannot be decoded to its end")
+    profile = image.info.get("icc_profile")
+    if profile and image.mode == "L":
+        return in_srgb(cv2.extractChannel(pixels, 0), profile)
+    return in_srgb(cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB, dst=pixels), profile)
 
 
-def _decode_tiff(image: TiffImageFile, data: bytes, orientation: int) -> np.ndarray:
+class _StrictBytes(io.BytesIO):
+    def read(self, size: int | None = -1) -> bytes:
+        data = super().read(size)
+        if len(data) < (size or 0):
+            raise EOFError("the TIFF ends within its tags")
+        return data
+
+
+def _require_whole_tags(data: bytes) -> None:
+    """Tags may come last. Pillow only warns if they end early, and the orientation or the profile is then lost."""
+    is_big_tiff = b"+" in data[2:4]
+    tags, file = ImageFileDirectory_v2(data[: 16 if is_big_tiff else 8]), _StrictBytes(data)
+    file.seek(tags.next)
+    tags.load(file)
+
+
+def _decode_tiff(path: PathLike, image: TiffImageFile, orientation: int) -> np.ndarray:
+    _require_whole_tags(read_bytes(path))
     tags = image.tag_v2
     is_deep = max(tags.get(ExifTags.Base.BitsPerSample, (1,))) > 8
     if not is_deep or image.mode == "CMYK":
-        with Image.open(io.BytesIO(data)) as unmapped:  # from a path, Pillow maps the file and garbles turned ones
-            return _decode_with_pillow(unmapped)
-    pixels = imagecodecs.tiff_decode(data)  # Pillow would drop the low byte of 16-bit colour
-    if pixels.ndim == 3 and tags.get(ExifTags.Base.PlanarConfiguration) == 2:
-        pixels = np.moveaxis(pixels, 0, -1)
-    rgb = _upright(_from_deep(pixels), orientation)
+        return from_pillow(image)
+    samples = imagecodecs.tiff_decode(read_bytes(path))  # Pillow would drop the low byte of 16-bit colour
+    if samples.ndim == 3 and tags.get(ExifTags.Base.PlanarConfiguration) == 2:
+        samples = np.moveaxis(samples, 0, -1)
+    if image.mode.startswith("RGB") and tags.get(ExifTags.Base.ExtraSamples) in ((0,), (1,)):
+        samples = samples[..., :3]  # the fourth is not alpha, or the colours are already multiplied by it
+    rgb = _upright(from_deep(samples, image.info.get("icc_profile")), orientation)
     zero_is_white = tags.get(ExifTags.Base.PhotometricInterpretation) == 0
     return 255 - rgb if zero_is_white else rgb
-
-
-def _decode_with_pillow(image: Image.Image) -> np.ndarray:
-    if image.mode.startswith(("I", "F")):
-        return _from_deep(np.asarray(image))
-    if image.has_transparency_data:
-        rgba = np.asarray(image.convert("RGBA"))
-        return _over_black(rgba[..., :3], rgba[..., 3:] / np.float32(255))
-    if image.mode == "L":
-        return _as_rgb(np.asarray(image))
-    return np.array(image if image.mode == "RGB" else image.convert("RGB"))
-
-
-def _from_deep(pixels: np.ndarray) -> np.ndarray:
-    """Grey or colour with more than 8 bits, and perhaps alpha, as 8-bit RGB."""
-    if pixels.ndim == 2 or pixels.shape[2] == 3:
-        return _as_rgb(_to_8_bits(pixels))
-    opaque = np.iinfo(pixels.dtype).max if pixels.dtype.kind in "iu" else 1
-    return _over_black(_as_rgb(_to_8_bits(pixels[..., :-1])), pixels[..., -1:] / np.float32(opaque))
-
-
-def _to_8_bits(pixels: np.ndarray) -> np.ndarray:
-    """White is the top of the fewest bits that hold the brightest pixel, so 12-bit data in 16 keep their contrast."""
-    values = np.nan_to_num(pixels.astype(np.float32), copy=False, posinf=0, neginf=0)
-    low, high = float(values.min()), float(values.max())
-    if low >= 0 and pixels.dtype.kind in "iu":
-        low, high = 0, 2 ** max(8, int(high).bit_length()) - 1
-    elif low >= 0 and high <= 1:
-        low, high = 0, 1
-    return ((values - low) * (255 / (high - low or 1)) + 0.5).astype(np.uint8)
-
-
-def _over_black(rgb: np.ndarray, opacity: np.ndarray) -> np.ndarray:
-    return (rgb * opacity + 0.5).astype(np.uint8)
-
-
-def _as_rgb(pixels: np.ndarray) -> np.ndarray:
-    if pixels.ndim == 3 and pixels.shape[2] == 3:
-        return np.ascontiguousarray(pixels)
-    return cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB)

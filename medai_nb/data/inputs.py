@@ -11,10 +11,13 @@ from medai_nb.errors import DataError
 
 PathLike = str | os.PathLike[str]
 
+MAX_PIXELS = 80_000_000
+MAX_TABLE_BYTES = 250_000_000
+
 DICOM_SUFFIXES = frozenset({".dcm", ".dicom", ".ima"})
-# HEIC cannot be read, but is listed so that its owner gets a message rather than a smaller data set.
 PICTURE_SUFFIXES = frozenset(
-    {".jpg", ".jpeg", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".webp", ".gif", ".avif", ".jp2", ".heic", ".heif"}
+    {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".webp", ".gif"}
+    | {".avif", ".heic", ".heif", ".hif", ".jp2", ".j2k"}
 )
 IMAGE_SUFFIXES = DICOM_SUFFIXES | PICTURE_SUFFIXES
 _LITTER = frozenset({"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "dicomdir"})
@@ -89,15 +92,24 @@ def read_bytes(path: PathLike, count: int = -1) -> bytes:
         raise unopenable(path, error) from error
 
 
+def read_table_bytes(path: PathLike) -> bytes:
+    """All of a table or prediction file, if it is within the limit."""
+    try:
+        with open_file(path) as file:
+            if (size := file.seek(0, os.SEEK_END)) > MAX_TABLE_BYTES:
+                raise DataError(f"{path} has {size // 10**6} MB, over the limit of {MAX_TABLE_BYTES // 10**6} MB.")
+            file.seek(0)
+            return file.read()
+    except OSError as error:
+        raise unopenable(path, error) from error
+
+
 def unopenable(path: PathLike, error: OSError) -> DataError:
     if isinstance(error, FileNotFoundError):
         return DataError(f"{path}: there is no such file.")
     if os.path.isdir(path):
         return DataError(f"{path} is a folder, but a file is needed.")
     return DataError(f"{path} cannot be opened: {error.strerror}.")
-
-
-MAX_PIXELS = 80_000_000
 
 
 def check_pixel_count(path: PathLike, width: int, height: int) -> None:
