@@ -1,3 +1,5 @@
+import struct
+
 import imagecodecs
 import numpy as np
 import pytest
@@ -10,6 +12,8 @@ from pydicom import uid
 from medai_nb.data.dicom import is_dicom, read_header
 from medai_nb.data.dicom_pixels import physical_values, stored_values
 from medai_nb.data.images import has_burned_in_text, image_size, list_images, read_image
+from medai_nb.data.inputs import Upload
+from medai_nb.data.series import read_slice
 from medai_nb.errors import DataError
 
 COLOUR = {"SamplesPerPixel": 3, "PlanarConfiguration": 0}
@@ -60,6 +64,51 @@ def test_a_cut_at_any_byte_is_refused(tmp_path):
         with pytest.raises(DataError, match=r"cut\.dcm"):
             read_image(tmp_path / "cut.dcm")
         assert tmp_path / "cut.dcm" in list_images(tmp_path), length
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    ("syntax", "encode"),
+    [
+        (uid.JPEGBaseline8Bit, imagecodecs.jpeg8_encode),
+        (uid.JPEGLosslessSV1, lambda pixels: imagecodecs.jpeg8_encode(pixels, lossless=True)),
+        (uid.JPEGLSLossless, imagecodecs.jpegls_encode),
+        (uid.JPEG2000Lossless, imagecodecs.jpeg2k_encode),
+        (uid.RLELossless, lambda pixels: struct.pack("<2I56x", 1, 64) + imagecodecs.packbits_encode(pixels)),
+        (uid.DeflatedExplicitVRLittleEndian, None),
+    ],
+)
+def test_compressed_files_are_never_half_read(tmp_path, syntax, encode):
+    noise = np.random.default_rng(0).integers(256, size=(16, 24), dtype=np.uint8)
+    stream = encode and bytes(encode(noise))
+    data = write_dicom(tmp_path / "a", noise, syntax=syntax, streams=stream and [stream]).read_bytes()
+    assert np.abs(grey(Upload.of(data)).astype(int) - noise).max() <= (16 if syntax == uid.JPEGBaseline8Bit else 0)
+    cut_files = [data[:length] for length in range(0, len(data) - 10, 7)]
+    for length in range(2, len(stream or "") - 2, 37):  # a whole file around a stream that ends early
+        cut_files.append(write_dicom(tmp_path / "a", noise, syntax=syntax, streams=[stream[:length]]).read_bytes())
+    for cut in cut_files:
+        with pytest.raises(DataError, match="The upload"):
+            read_image(Upload.of(cut))
+
+
+def test_a_signed_ct_slice_is_shown_in_the_units_that_the_models_get(tmp_path):
+    window = {"WindowCenter": 40, "WindowWidth": 400, "VOILUTFunction": "LINEAR_EXACT"}
+    path = write_dicom(tmp_path / "a", np.array([[0, 944, 1264]], np.int16), RescaleIntercept=-1024, **window)
+    assert read_slice(path).tolist() == [[-1024, -80, 240]]
+    assert grey(path).tolist() == [[0, 51, 255]]
+
+
+def test_png_and_dicom_keep_a_marked_corner_in_place(tmp_path):
+    pixels = np.zeros((4, 6), np.uint8)
+    pixels[0, -1] = 255
+    (tmp_path / "png").write_bytes(imagecodecs.png_encode(pixels))
+    for path in (tmp_path / "png", write_dicom(tmp_path / "dicom", pixels)):
+        assert np.array_equal(grey(path), pixels) and image_size(path) == (6, 4)
+
+
+def test_a_large_image_has_one_range_from_top_to_bottom(tmp_path):
+    rows = np.arange(2551, dtype=np.uint16)[:, None]
+    assert np.abs(grey(write_dicom(tmp_path / "a", np.tile(rows, 1000))) - rows / 10).max() <= 0.501
 
 
 def test_recognised_by_content(tmp_path):

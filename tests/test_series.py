@@ -63,11 +63,11 @@ def test_enhanced_multi_frame(tmp_path):
         PixelMeasuresSequence=[item(PixelSpacing=[1, 2])],
     )
     groups = {"PerFrameFunctionalGroupsSequence": frames, "SharedFunctionalGroupsSequence": [shared]}
-    pixels = np.stack([marked() + 100, marked() + 101])
+    pixels = np.stack([marked() + 100, 100 - marked()])
     path = write_dicom(tmp_path / "a", pixels, NumberOfFrames=2, SOPInstanceUID="1.9", **groups)
     series = read_series(path)
-    assert (series.hu[:, 0, 0].tolist(), series.ids, series.spacing) == ([-721, -800], ["1.9_1", "1.9_0"], (5, 1, 2))
-    assert [read_slice(path, ref.frame)[0, 0] for ref in scan_series([path]).slices] == [-721, -800]
+    assert (series.hu[:, 0, 0].tolist(), series.ids, series.spacing) == ([-724, -800], ["1.9_1", "1.9_0"], (5, 1, 2))
+    assert [read_slice(path, ref.frame)[0, 1] for ref in scan_series([path]).slices] == [-727, -798]
     with pytest.raises(DataError, match="no frame 2"):
         read_slice(path, 2)
 

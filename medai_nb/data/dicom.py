@@ -1,6 +1,7 @@
 """DICOM headers. pydicom parses them; this module knows where each frame's facts are kept."""
 
 import io
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from typing import BinaryIO
 
 from pydicom import Dataset, FileDataset, uid
 from pydicom.dataelem import RawDataElement
-from pydicom.filereader import read_partial
+from pydicom.filereader import read_dataset, read_partial, read_preamble
 from pydicom.multival import MultiValue
 from pydicom.tag import BaseTag, Tag
 
@@ -17,6 +18,8 @@ from medai_nb.data.inputs import DICOM_SUFFIXES, PathLike, open_file, read_bytes
 from medai_nb.errors import DataError
 
 SIGNATURE_BYTES = 132
+MAX_INFLATED_BYTES = 250_000_000  # holds the largest colour image
+_DEFLATED = uid.DeflatedExplicitVRLittleEndian.encode()
 _PIXEL_TAGS = frozenset({0x7FE00008, 0x7FE00009, 0x7FE00010})
 _FIRST_GROUPS = (b"\x02\x00", b"\x08\x00")
 _FIRST_VRS = (b"UL", b"OB", b"UI", b"CS", b"DA", b"TM", b"SH", b"SQ", b"UN")
@@ -147,10 +150,28 @@ def read_header(path: PathLike) -> Header:
     start = read_bytes(path, _USUAL_HEADER_BYTES)
     if not has_dicom_signature(start):
         raise DataError(f"{path} is {'not a DICOM file' if start else 'empty'}.")
+    if _DEFLATED in start:
+        _check_inflated_size(path)
     with suppress(Exception):  # parsing from memory is faster; a longer or damaged header gets a second reading
         return _parse_header(path, io.BytesIO(start))
     with reporting_damage(path), open_file(path) as file:
         return _parse_header(path, file)
+
+
+def _check_inflated_size(path: Path) -> None:
+    """pydicom inflates a deflated file whole, even for its header, and it may grow a thousandfold."""
+    with reporting_damage(path), open_file(path) as file:
+        read_preamble(file, force=True)
+        meta = read_dataset(file, False, True, stop_when=lambda tag, _vr, _length: tag.group != 2)
+        if text(meta, "TransferSyntaxUID") != uid.DeflatedExplicitVRLittleEndian:
+            return
+        inflater, size = zlib.decompressobj(-zlib.MAX_WBITS), 0
+        while not inflater.eof and (packed := file.read(1024)):
+            size += len(inflater.decompress(packed))
+            if size > MAX_INFLATED_BYTES:
+                raise DataError(
+                    f"{path} inflates to more than the limit of {MAX_INFLATED_BYTES // 10**6} MB. Save it uncompressed."
+                )
 
 
 def _parse_header(path: Path, file: BinaryIO) -> Header:

@@ -1,5 +1,8 @@
 """DICOM pixels: stored values, physical values and the picture that a viewer shows."""
 
+import struct
+from collections.abc import Callable
+
 import imagecodecs
 import numpy as np
 import pydicom
@@ -9,6 +12,7 @@ from pydicom.pixels import apply_color_lut, apply_modality_lut, apply_voi, conve
 
 from medai_nb.data.dicom import Header, decimals, has, reporting_damage, short, text
 from medai_nb.data.inputs import check_pixel_count, open_file
+from medai_nb.data.tones import bands, by_bands
 from medai_nb.errors import DataError
 
 _PLAIN = frozenset({uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian})
@@ -19,6 +23,9 @@ _COMPRESSED = _JPEG | _JPEG_LS | _JPEG_2000
 _LEFT_TO_PYDICOM = _PLAIN | {uid.ExplicitVRBigEndian, uid.DeflatedExplicitVRLittleEndian, uid.RLELossless}
 _WORDS: dict[int | None, str] = {8: "u1", 16: "<u2"}
 _END_OF_IMAGE = b"\xff\xd9"  # the same marker in all three JPEG families
+_JPEG_2000_START = b"\xff\x4f\xff\x51"
+_FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC} | {0xF7}  # JPEG's, and that of JPEG-LS
+_UNDEFINED_LENGTH = 0xFFFFFFFF
 
 
 def stored_values(header: Header, frame: int = 0) -> np.ndarray:
@@ -37,13 +44,21 @@ def stored_values(header: Header, frame: int = 0) -> np.ndarray:
         if header.syntax in _LEFT_TO_PYDICOM:
             dataset = _whole_dataset(header)
             dataset.file_meta.TransferSyntaxUID = uid.UID(header.syntax)
-            return pixel_array(dataset, index=frame)
+            return _colour_in_rgb(header, pixel_array(dataset, index=frame, raw=True))
     raise DataError(f"{header.path} is compressed as {uid.UID(header.syntax).name}, which is not supported.")
 
 
 def _whole_dataset(header: Header) -> pydicom.FileDataset:
     with open_file(header.path) as file:
+        is_sized = header.pixel_length != _UNDEFINED_LENGTH and header.syntax != uid.DeflatedExplicitVRLittleEndian
+        if is_sized and file.seek(0, 2) < header.pixel_offset + header.pixel_length:
+            raise _cut_off(header)
+        file.seek(0)
         return pydicom.dcmread(file, force=True)
+
+
+def _cut_off(header: Header) -> DataError:
+    return DataError(f"{header.path} is cut off: it holds fewer pixels than its header promises.")
 
 
 def is_colour(header: Header) -> bool:
@@ -57,7 +72,7 @@ def _read_plain(header: Header, frame: int, word: str) -> np.ndarray:
         is_whole = file.readinto(pixels.data) == pixels.nbytes  # type: ignore[attr-defined]
         is_whole &= file.seek(0, 2) >= header.pixel_offset + header.pixel_length
     if not is_whole or header.pixel_length < header.frames * pixels.nbytes:
-        raise DataError(f"{header.path} is cut off: it holds fewer pixels than its header promises.")
+        raise _cut_off(header)
     return _keep_stored_bits(pixels, header.dataset)
 
 
@@ -70,6 +85,9 @@ def _read_compressed(header: Header, frame: int) -> np.ndarray:
     stream = _codestream(header, frame)
     if _END_OF_IMAGE not in stream.rstrip(b"\0")[-16:]:  # the codecs would fill in the rest without a word
         raise DataError(f"{header.path} is cut off: its compressed pixels end early.")
+    wrong_size = DataError(f"{header.path} is damaged: its pixels do not have the size that its header states.")
+    if _claimed_shape(stream, header.syntax) != header.shape:  # the codec would allocate whatever is claimed
+        raise wrong_size
     if header.syntax in _JPEG:
         pixels = _decode_jpeg(stream, header)
     elif header.syntax in _JPEG_LS:
@@ -79,12 +97,26 @@ def _read_compressed(header: Header, frame: int) -> np.ndarray:
     if pixels.shape == (3, *header.shape):
         pixels = np.moveaxis(pixels, 0, -1)
     if pixels.shape != header.shape + (3,) * is_colour(header):
-        raise DataError(f"{header.path} is damaged: its pixels do not have the size that its header states.")
-    if not is_colour(header):
-        return _keep_stored_bits(pixels, header.dataset)
-    if text(header.dataset, "PhotometricInterpretation").startswith("YBR_FULL"):
-        return convert_color_space(pixels, "YBR_FULL", "RGB")
-    return pixels
+        raise wrong_size
+    return _colour_in_rgb(header, pixels) if is_colour(header) else _keep_stored_bits(pixels, header.dataset)
+
+
+def _claimed_shape(stream: bytes, syntax: str) -> tuple[int, ...]:
+    """The rows and columns in a codestream's own header."""
+    if syntax in _JPEG_2000:
+        right, bottom, left, top = struct.unpack_from(">4I", stream, stream.index(_JPEG_2000_START) + 8)
+        return bottom - top, right - left
+    place = 2
+    while (marker := stream[place + 1]) not in _FRAME_MARKERS or stream[place] != 0xFF:
+        is_segment = stream[place] == 0xFF and marker not in (0xFF, 0xD8)  # else filling, or the start after SPIFF
+        place += 2 + int.from_bytes(stream[place + 2 : place + 4], "big") if is_segment else 1
+    return struct.unpack_from(">2H", stream, place + 5)
+
+
+def _colour_in_rgb(header: Header, pixels: np.ndarray) -> np.ndarray:
+    if not text(header.dataset, "PhotometricInterpretation").startswith("YBR_FULL"):
+        return pixels
+    return by_bands(lambda band: convert_color_space(band, "YBR_FULL", "RGB"), pixels)
 
 
 def _codestream(header: Header, frame: int) -> bytes:
@@ -154,28 +186,42 @@ def displayed(header: Header) -> np.ndarray:
             return (colours >> 8 if colours.max() > 255 else colours).astype(np.uint8)
         if is_colour(header):
             return (stored >> max(0, (short(dataset, "BitsStored") or 8) - 8)).astype(np.uint8)
-        brightness = _brightness(header, frame, stored)
-    if photometric == "MONOCHROME1" or text(dataset, "PresentationLUTShape") == "INVERSE":
-        brightness = 1 - brightness
-    return (brightness * 255 + 0.5).astype(np.uint8)
+        brightness = _brightness_curve(header, frame, stored)
+        is_negative = photometric == "MONOCHROME1" or text(dataset, "PresentationLUTShape") == "INVERSE"
+
+        def shown(band: np.ndarray) -> np.ndarray:
+            level = brightness(_finite_values(header, frame, band))
+            return (1 - level if is_negative else level) * 255 + 0.5
+
+        return by_bands(shown, stored)
 
 
-def _brightness(header: Header, frame: int, stored: np.ndarray) -> np.ndarray:
-    """From 0 to 1: by the first VOI table, else the first window, else the range of the image."""
-    values = np.nan_to_num(physical_values(header, frame, stored), copy=False)
+def _finite_values(header: Header, frame: int, stored: np.ndarray) -> np.ndarray:
+    return np.nan_to_num(physical_values(header, frame, stored), copy=False)
+
+
+def _brightness_curve(header: Header, frame: int, stored: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    """Physical values to 0..1: by the first VOI table, else the first window, else the range of the image."""
     source = header.group(frame, "FrameVOILUTSequence")
     if _has_table(source, "VOILUTSequence"):
-        looked_up = apply_voi(np.rint(values).astype(np.int64), source)
-        bits = source.VOILUTSequence[0].LUTDescriptor[2]
-        return _ramp(looked_up.astype(np.float32), 0, 2**bits - 1)
+        white = 2 ** source.VOILUTSequence[0].LUTDescriptor[2] - 1
+        return lambda values: _ramp(apply_voi(np.rint(values).astype(np.int64), source).astype(np.float32), 0, white)
     centres, widths = decimals(source, "WindowCenter"), decimals(source, "WindowWidth")
     if centres and widths and widths[0] > 0:
-        return _window(values, centres[0], widths[0], text(source, "VOILUTFunction"))
-    if stored.dtype == np.uint8 and np.array_equal(values, stored):
-        return values / 255  # already made for a screen
-    padding = padding_mask(header, stored)
-    inside = values if padding is None or padding.all() else values[~padding]
-    return _ramp(values, float(inside.min()), float(inside.max()))
+        return lambda values: _window(values, centres[0], widths[0], text(source, "VOILUTFunction"))
+    low, high = _value_range(header, frame, stored)
+    return lambda values: _ramp(values, low, high)
+
+
+def _value_range(header: Header, frame: int, stored: np.ndarray) -> tuple[float, float]:
+    ends: list[float] = []
+    is_made_for_a_screen = stored.dtype == np.uint8
+    for band in bands(stored):
+        values, padding = _finite_values(header, frame, stored[band]), padding_mask(header, stored[band])
+        is_made_for_a_screen = is_made_for_a_screen and np.array_equal(values, stored[band])
+        inside = values if padding is None else values[~padding]
+        ends += [float(inside.min()), float(inside.max())] if inside.size else []
+    return (0, 255) if is_made_for_a_screen else (min(ends, default=np.inf), max(ends, default=np.inf))
 
 
 def _window(values: np.ndarray, centre: float, width: float, function: str) -> np.ndarray:

@@ -56,18 +56,22 @@ class _SeriesKey(NamedTuple):
 def read_series(folder: PathLike, *, series: str | int | None = None) -> Series:
     """Read the series in a folder, or in one multi-frame file. `series` picks one of several by number or UID."""
     folder = Path(folder)
-    files = [folder] if folder.is_file() else filter(claims_dicom, walk_files(folder))
+    files = [folder] if folder.is_file() else list(filter(claims_dicom, walk_files(folder)))
+    if series is None:
+        _check_file_count(folder, files)
     slices = _stack_of(_choose_series(folder, _image_headers(files), series))
+    volume = _read_volume(slices.planes)
     for note in slices.notes:
         warnings.warn(f"{folder}: {note}", DataWarning, stacklevel=2)
     paths = [plane.header.path for plane in slices.planes]
-    return Series(_read_volume(slices.planes), _slice_ids(slices.planes), paths, _spacing(slices), slices.notes)
+    return Series(volume, _slice_ids(slices.planes), paths, _spacing(slices), slices.notes)
 
 
 def scan_series(files: Sequence[Path]) -> SeriesIndex:
     """Order the files of one axial series from feet to head, by their headers alone."""
     if not files:
         raise DataError("A series needs at least one DICOM file, but none was given.")
+    _check_file_count(Path(files[0]).parent, files)
     headers = [read_header(path) for path in files]
     groups = _group_by_series(headers)
     if len(groups) > 1:
@@ -106,6 +110,15 @@ def read_slice(path: PathLike, frame: int = 0) -> np.ndarray:
 def _remembered_header(path: Path, _modified: int) -> Header:
     """A multi-frame header describes every frame, so parsing it for each one would take quadratic time."""
     return read_header(path)
+
+
+def _check_file_count(folder: Path, files: Sequence[Path]) -> None:
+    """Counting is quicker than parsing thousands of headers only to refuse them."""
+    if len(files) > MAX_SLICES:
+        raise DataError(
+            f"{folder} holds {len(files)} DICOM files, over the limit of {MAX_SLICES} slices per series. "
+            "If they are several series, put each in a folder of its own."
+        )
 
 
 def _image_headers(files: Iterable[Path]) -> list[Header]:
@@ -215,7 +228,12 @@ def _read_volume(planes: Sequence[Plane]) -> np.ndarray:
     first = planes[0].header
     if len(planes) * first.shape[0] * first.shape[1] > MAX_VOXELS:
         raise DataError(f"{first.path.parent} holds a series larger than the limit, {MAX_SLICES} slices of 512 x 512.")
-    volume = np.empty((len(planes), *first.shape), np.float32)
+    for header in {plane.header for plane in planes if plane.header.frames > 1}:
+        stored_values(header, header.frames - 1)  # a header may promise frames that the file lacks
+    try:
+        volume = np.empty((len(planes), *first.shape), np.float32)
+    except MemoryError as error:
+        raise DataError(f"{first.path.parent} holds a series that does not fit in memory ({error}).") from None
 
     def fill(places: np.ndarray) -> None:
         for place in places:
