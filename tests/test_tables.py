@@ -1,5 +1,6 @@
 import csv
 import io
+from pathlib import Path
 
 import numpy as np
 import openpyxl
@@ -8,8 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from medai_nb.data.file_index import resolve_files
+from medai_nb.data.prediction_files import read_predictions
 from medai_nb.data.tables import find_table, list_tables, read_table
 from medai_nb.errors import DataError, DataWarning
+
+pytestmark = pytest.mark.filterwarnings("error::medai_nb.errors.DataWarning")
 
 PLAIN = "id,name,score\n007,Zoë,0.5\n12e3,,2\nNA,Bo,1\n"
 CELLS = {"id": ["007", "12e3", "NA"], "name": ["Zoë", "", "Bo"], "score": ["0.5", "2", "1"]}
@@ -24,7 +28,7 @@ def table_of(tmp_path):
     return write_and_read
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("separator", [",", ";", "\t", "|", " , ", "\t "])
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_cells_stay_as_typed(table_of, encoding, separator, newline):
@@ -58,6 +62,67 @@ def test_what_the_csv_module_writes_comes_back(tmp_path_factory, rows, separator
     path = tmp_path_factory.getbasetemp() / "round_trip.csv"
     path.write_bytes(text.getvalue().encode())
     assert read_table(path).frame.to_numpy().tolist() == rows
+
+
+def test_windows_1252_is_read_and_the_assumption_is_stated(table_of):
+    with pytest.warns(DataWarning, match="read as windows-1252"):
+        assert table_of(PLAIN, "cp1252").frame.to_dict("list") == CELLS
+
+
+@pytest.mark.parametrize(("label", "encoding"), [("норма", "cp1251"), ("肺炎", "shift_jis"), ("ラーメン", "shift_jis")])
+def test_other_legacy_encodings_are_named_as_a_cause(table_of, label, encoding):
+    with pytest.warns(DataWarning, match=r"t\.csv is not UTF-8.*Windows-1251 or Shift JIS.*Save it as"):
+        assert table_of(f"id,label\n007,{label}\n", encoding).text("id").tolist() == ["007"]
+
+
+def test_an_accent_is_the_same_however_it_is_stored(table_of):
+    assert table_of("label\nl\xe9ger\nle\u0301ger\n").text("label").tolist() == ["l\xe9ger"] * 2
+
+
+def test_ids_that_look_like_numbers_stay_distinct(table_of):
+    assert table_of("id,x\n0001,a\n1,b\n12e3,c\n").text("id", unique=True).tolist() == ["0001", "1", "12e3"]
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "Total,,3.5\n",
+        "\n,Grand total:,3.5\nMean,,1.2\n",
+        "* graded twice\n",
+        "Source: ward 3, second floor\n",
+        "Exported by the archive,,\n",
+        "Total,,3.5\n\nAll scans were read twice.\nAsk us for more.\n",
+    ],
+)
+def test_totals_and_footnotes_are_left_out_and_named(table_of, ending):
+    with pytest.warns(DataWarning, match=r"t\.csv, row [56].*total or a note"):
+        assert table_of(PLAIN + ending).frame.to_dict("list") == CELLS
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "id,label\na,x\nb,\n",
+        "id,label\na,x\ntotal,y\n",
+        "id,label\na,x\nb,total\n",
+        "id,label\n#1,x\n#2,y\n",
+        "kind,count\ntotal,1\ntotal,2\n",
+        "file,label\nleft eye 1.png,x\nleft eye 2.png,\n",
+        "file,label\na.png,x\na - Copy (2).png,\n",
+        "label\nnormal\nage related degeneration\n",
+    ],
+)
+def test_a_last_row_of_data_stays(table_of, content):
+    assert table_of(content).frame.to_numpy().tolist() == [line.split(",") for line in content.splitlines()[1:]]
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize("opening", ["", "```csv\n"])
+def test_a_code_fence_is_not_an_image(tmp_path, opening, newline):
+    content = opening + "id,PredictionString\n007_image,opacity 0.5 1 2 3 4\n8_image,\n```\n"
+    (tmp_path / "a.csv").write_text(content, newline=newline)
+    images = read_predictions(tmp_path / "a.csv").images
+    assert (list(images), images["007"]["opacity"].tolist()) == (["007", "8"], [[1, 2, 3, 4, 0.5]])
 
 
 def test_narrow_tables(table_of):
@@ -98,6 +163,14 @@ def test_workbook(tmp_path):
         frame = read_table(tmp_path / "t.xlsx").frame
     assert frame.to_dict("list") == {"ID": ["007", "NA"], "grade": ["2", "0.5"], "sick": ["TRUE", ""]}
     assert list(frame.index) == [4, 5]
+
+
+def test_old_workbook():
+    frame = read_table(Path(__file__).parent / "files" / "grades.xls").frame
+    assert frame.to_dict("index") == {
+        4: {"ID": "007", "grade": "2", "sick": "TRUE", "seen": "2020-02-01"},
+        5: {"ID": "12e3", "grade": "0.5", "sick": "", "seen": "норма"},
+    }
 
 
 def test_finding_columns(table_of):

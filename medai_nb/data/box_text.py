@@ -12,6 +12,7 @@ from medai_nb.errors import DataError
 
 STUDY_CLASSES = ["negative", "typical", "indeterminate", "atypical"]
 OPACITY, NONE = "opacity", "none"
+MAX_BOXES = 10_000  # per image; detectors keep a few hundred
 _BLANK = frozenset({"", "nan", "na", "n/a", "null", "none"})
 _STRAIGHT_QUOTES = str.maketrans(dict.fromkeys("'\u2018\u2019\u201c\u201d", '"'))
 
@@ -29,8 +30,14 @@ def parse_column(table: Table, column: str, parse: Callable[[str], Parsed]) -> l
     return parsed
 
 
+def check_box_count(count: int) -> None:
+    if count > MAX_BOXES:
+        raise ValueError(f"more boxes than the limit of {MAX_BOXES:,} per image. Keep the most confident ones")
+
+
 def parse_boxes(cell: str) -> np.ndarray:
     """`[{'x': 1, 'y': 2, 'width': 3, 'height': 4}]` to rows of left, top, right and bottom."""
+    check_box_count(cell.count("{"))
     try:
         items = [] if cell.casefold() in _BLANK else json.loads(cell.translate(_STRAIGHT_QUOTES))
         boxes = np.array([[float(item[key]) for key in ("x", "y", "width", "height")] for item in items]).reshape(-1, 4)
@@ -49,7 +56,8 @@ def format_boxes(boxes: np.ndarray) -> str:
 
 def parse_predictions(cell: str) -> dict[str, np.ndarray]:
     """Repeats of `class confidence left top right bottom` to each class's rows of four corners and a confidence."""
-    words = [] if cell.casefold() in _BLANK else cell.split()
+    words = [] if cell.casefold() in _BLANK else cell.split(maxsplit=6 * (MAX_BOXES + 1))
+    check_box_count(len(words) // 6)
     if len(words) % 6:
         raise ValueError(f"expected repeats of class, confidence and four corners, but found {len(words)} words")
     found: dict[str, list[list[float]]] = {}

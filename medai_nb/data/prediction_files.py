@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, TypeAdapter
 
 from medai_nb.data import box_text
 from medai_nb.data.box_text import NONE, OPACITY, STUDY_CLASSES
-from medai_nb.data.inputs import read_bytes
+from medai_nb.data.inputs import read_table_bytes
 from medai_nb.data.tables import read_table
 from medai_nb.errors import DataError, first_few
 from medai_nb.files import write_json
@@ -96,7 +96,7 @@ def _read_submission(path: Path) -> PredictionFile:
 
 def _read_coco(path: Path) -> PredictionFile:
     try:
-        results = TypeAdapter(list[_CocoResult]).validate_json(read_bytes(path).decode("utf-8-sig", "replace"))
+        results = TypeAdapter(list[_CocoResult]).validate_json(read_table_bytes(path).decode("utf-8-sig", "replace"))
     except ValidationError as error:
         fault = error.errors()[0]
         place = " ".join(["entry", *map(str, fault["loc"][:2])]) if fault["loc"] else "its content"
@@ -110,6 +110,11 @@ def _read_coco(path: Path) -> PredictionFile:
         left, top, width, height = result.bbox
         rows.setdefault(image, {}).setdefault(label, []).append([left, top, left + width, top + height, result.score])
         originals |= {("image_id", image): result.image_id, ("category_id", label): result.category_id}
+    for image, found in rows.items():
+        try:
+            box_text.check_box_count(sum(map(len, found.values())))
+        except ValueError as error:
+            raise DataError(f"{path}, image {image}: {error}.") from None
     images = {image: {label: np.array(own) for label, own in found.items()} for image, found in rows.items()}
     return PredictionFile(path, images, originals=originals)
 

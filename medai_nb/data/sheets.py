@@ -3,59 +3,83 @@
 import csv
 import io
 import re
+import unicodedata
 import warnings
 from collections import Counter
-from datetime import datetime, time
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from bs4 import UnicodeDammit
 
-from medai_nb.data.inputs import read_bytes
+from medai_nb.data.inputs import read_table_bytes, without_extension
+from medai_nb.data.workbooks import is_workbook, workbook_rows
 from medai_nb.errors import DataError, DataWarning, first_few
 
+MAX_ROWS = 5_000_000
+MAX_COLUMNS = 20_000
+MAX_CELLS = 50_000_000
 _SEPARATORS = "\t;,|"  # the first wins a tie: commas also occur in decimals and titles
 _SAMPLE_ROWS = 200
 _SAMPLE_CHARACTERS = 1 << 20
 _HINT_OR_COMMENT = re.compile("sep=|# ")
 _FEWEST_TITLE_WORDS = 3  # two could be a heading, such as "image id"
-_ZIP_SIGNATURE = b"PK\x03\x04"
-_OLD_OFFICE_SIGNATURE = b"\xd0\xcf\x11\xe0"
+_LONG_CELL = 10_000
+_QUOTED_OR_BARE_CELL = re.compile(rf'"(?:[^"]++|"")*+"?|[^"\r\n{_SEPARATORS}]++')
+_CODE_FENCE = re.compile(r"(?<![^\r\n])```\w*[ \t]*(?![^\r\n])")  # comes along with a table copied from a web page
+_SUMMARY = re.compile(r"((grand |sub)?totals?|totale|sum|summe|gesamt|mean|average|итого|всего|合計|合计)\W*", re.I)
+_NOTE = re.compile(r"[*†‡]|# |(notes?|sources?)\s*:|\(\d+ rows?\b", re.I)
 
 
 def read_sheet(path: Path) -> pd.DataFrame:
     """The table in a file, with named columns, indexed by the row numbers that a spreadsheet shows."""
-    data = read_bytes(path)
-    if data.startswith(_OLD_OFFICE_SIGNATURE):
-        raise DataError(f"{path} is an old (.xls) or password-protected workbook. Save it as plain .xlsx or CSV.")
-    grid = _workbook_grid(path, data) if data.startswith(_ZIP_SIGNATURE) else _text_grid(path, data)
+    data = read_table_bytes(path)
+    if is_workbook(data):
+        grid = pd.DataFrame([list(map(_tidy, row)) for row in workbook_rows(path, data)], dtype=object)
+    else:
+        grid = _text_grid(path, _decoded(path, data))
     grid.index = pd.RangeIndex(1, len(grid) + 1)
     return _cut_out_table(path, grid)
 
 
-def _text_grid(path: Path, data: bytes) -> pd.DataFrame:
-    text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup if data else ""
-    if not text or text.isspace():
-        return pd.DataFrame()
+def _decoded(path: Path, data: bytes) -> str:
+    if not data:
+        return ""
+    decoding = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])
+    text, encoding = decoding.unicode_markup or "", decoding.original_encoding or ""
     if "\0" in text:
         raise DataError(f"{path} is not a text table. Save it as CSV (UTF-8) or .xlsx.")
+    if not encoding.startswith("utf") or decoding.contains_replacement_characters:
+        message = (
+            f"{path} is not UTF-8 and does not state its encoding, so it is read as {encoding}. Text in another one, "
+            "such as Windows-1251 or Shift JIS, comes out garbled. Save it as CSV (UTF-8) or .xlsx."
+        )
+        warnings.warn(message, DataWarning, stacklevel=4)
+    return text
+
+
+def _text_grid(path: Path, text: str) -> pd.DataFrame:
+    text = _CODE_FENCE.sub("", text) if "```" in text else text
+    if not text or text.isspace():
+        return pd.DataFrame()
+    sample = _QUOTED_OR_BARE_CELL.sub(_shortened, text[:_SAMPLE_CHARACTERS])
+    samples = {separator: _sample_rows(sample, separator) for separator in _SEPARATORS}
+    separator = _best_separator(samples)
+    width = max(map(len, samples[separator]))
+    _check_size(path, max(text.count("\n"), text.count("\r")), width)
     try:
-        samples = {separator: _sample_rows(text, separator) for separator in _SEPARATORS}
-        separator = _best_separator(samples)
         grid = pd.read_csv(
             io.BytesIO(text.encode()),
             sep=separator,
             header=None,
-            names=range(max(map(len, samples[separator]))),
+            names=range(width),
             dtype=object,
             na_filter=False,
             skip_blank_lines=False,
             skipinitialspace=True,
         )
-    except (csv.Error, pd.errors.ParserError) as error:
+    except pd.errors.ParserError as error:
         cause = str(error).rpartition("C error: ")[2].strip()
         raise DataError(f"{path} has an unclosed quote or a row with too many cells ({cause}).") from error
     # Stripping tens of millions of cells takes seconds, and large machine-written files never need it.
@@ -63,8 +87,21 @@ def _text_grid(path: Path, data: bytes) -> pd.DataFrame:
     return grid.apply(_stripped) if may_have_spaces else grid
 
 
+def _check_size(path: Path, rows: int, columns: int) -> None:
+    if rows > MAX_ROWS or columns > MAX_COLUMNS or rows * columns > MAX_CELLS:
+        raise DataError(
+            f"{path} has {rows:,} rows of {columns:,} columns, over the limit of "
+            f"{MAX_ROWS:,} rows, {MAX_COLUMNS:,} columns or {MAX_CELLS:,} cells."
+        )
+
+
+def _shortened(cell: re.Match[str]) -> str:
+    """The csv module refuses a cell of a few thousand boxes, and its limit can only be raised for everyone."""
+    return cell[0] if len(cell[0]) < _LONG_CELL else "long"
+
+
 def _sample_rows(text: str, separator: str) -> list[list[str]]:
-    lines = io.StringIO(text[:_SAMPLE_CHARACTERS], newline="")
+    lines = io.StringIO(text, newline="")
     try:
         return list(islice(csv.reader(lines, delimiter=separator, skipinitialspace=True), _SAMPLE_ROWS))
     except csv.Error:  # under the wrong separator, a quote can swallow the rest of the file
@@ -91,46 +128,7 @@ def _stripped(cells: pd.Series) -> pd.Series:
 
 def _tidy(cell: str) -> str:
     """Two labels that look the same must be the same."""
-    return cell.strip().replace("\N{NO-BREAK SPACE}", " ")
-
-
-def _workbook_grid(path: Path, data: bytes) -> pd.DataFrame:
-    import openpyxl  # slow to import, and most tables are CSV
-
-    try:
-        workbook = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
-        sheets = {sheet.title: _sheet_rows(sheet) for sheet in workbook.worksheets if sheet.sheet_state == "visible"}
-    except Exception as error:  # a damaged workbook fails in the zip, XML or Excel layer, each with its own types
-        raise DataError(f"{path} is damaged or is not an Excel workbook. Save it again as .xlsx or CSV.") from error
-    filled = [title for title, rows in sheets.items() if any(map(any, rows))]
-    if not filled:
-        return pd.DataFrame()
-    # A cover sheet of notes has one column; a table seldom has.
-    tables = [title for title in filled if any(sum(map(bool, row)) > 1 for row in sheets[title])] or filled
-    if len(tables) > 1:
-        message = f"{path} has several sheets with tables ({first_few(tables)}); only {tables[0]!r} is read."
-        warnings.warn(message, DataWarning, stacklevel=4)
-    rows = sheets[tables[0]]
-    width = max(map(len, rows))
-    return pd.DataFrame([row + [""] * (width - len(row)) for row in rows], dtype=object)
-
-
-def _sheet_rows(sheet: Any) -> list[list[str]]:
-    sheet.reset_dimensions()  # some programs record a wrong size, which would cut the table short
-    return [[_cell_text(cell.value, cell.number_format) for cell in row] for row in sheet.iter_rows()]
-
-
-def _cell_text(value: object, number_format: str | None) -> str:
-    if value is None:
-        return ""
-    if isinstance(value, bool):
-        return str(value).upper()
-    if isinstance(value, int | float) and float(value).is_integer():
-        is_zero_padded = set(number_format or "") == {"0"}  # the id 007 is stored as 7 with the format 000
-        return str(int(value)).zfill(len(number_format or "") if is_zero_padded else 0)
-    if isinstance(value, datetime) and value.time() == time():
-        return value.date().isoformat()
-    return _tidy(str(value))
+    return unicodedata.normalize("NFC", cell.strip().replace("\N{NO-BREAK SPACE}", " "))
 
 
 def _cut_out_table(path: Path, grid: pd.DataFrame) -> pd.DataFrame:
@@ -139,7 +137,7 @@ def _cut_out_table(path: Path, grid: pd.DataFrame) -> pd.DataFrame:
         raise DataError(f"{path} is empty.")
     grid = _without_preamble(grid)
     place = _header_place(grid.head(_SAMPLE_ROWS))
-    header, body = grid.iloc[place], grid.iloc[place + 1 :]
+    header, body = grid.iloc[place], _without_closing_rows(path, grid.iloc[place + 1 :])
     body = body[[column for column in grid if header[column] or (body[column] != "").any()]]
     _refuse_overflow(path, header, body)
     body.columns = pd.Index([" ".join(header[column].split()) or f"column {int(column) + 1}" for column in body])
@@ -167,6 +165,32 @@ def _without_preamble(grid: pd.DataFrame) -> pd.DataFrame:
     return grid
 
 
+def _without_closing_rows(path: Path, body: pd.DataFrame) -> pd.DataFrame:
+    """Drop totals and footnotes. They are judged against the rows above, so a class named "total" stays."""
+    tail = body.tail(_SAMPLE_ROWS)
+    rows, end = tail.to_numpy(), len(tail)
+    while end > 1 and _is_closing_row(rows[end - 1], rows[: end - 1], tail.index[end - 1] - tail.index[end - 2] > 1):
+        end -= 1
+    if end == len(tail):
+        return body
+    message = f"{path}, row {first_few(tail.index[end:])}: left out as a total or a note below the table."
+    warnings.warn(message, DataWarning, stacklevel=5)
+    return body.iloc[: end - len(tail)]
+
+
+def _is_closing_row(row: np.ndarray, above: np.ndarray, is_set_apart: bool) -> bool:
+    column = int((row != "").argmax())
+    opening, others, usual = row[column], [cell for cell in row[column + 1 :] if cell], above[0, column]
+    if _SUMMARY.fullmatch(opening):
+        return opening not in above[:, column] and not any(cell[0].isalpha() for cell in others)
+    if _NOTE.match(opening):
+        return not _NOTE.match(usual)
+    is_file = without_extension(opening) != opening
+    is_sentence = len(opening.split()) >= _FEWEST_TITLE_WORDS and not others and not is_file
+    is_unlike_data = len(row) > 1 and sum(" " in cell for cell in above[:, column]) * 2 < len(above)
+    return is_sentence and (is_set_apart or is_unlike_data)
+
+
 def _header_place(top: pd.DataFrame) -> int:
     """The first row that is not a title. Titles are much narrower than the table, or narrower and set apart."""
     filled = top.to_numpy() != ""
@@ -186,7 +210,7 @@ def _refuse_overflow(path: Path, header: pd.Series, body: pd.DataFrame) -> None:
     """In a text file, a cell beyond the last heading means that an unquoted separator has shifted its row."""
     last_named = np.flatnonzero(header.to_numpy() != "")[-1]
     beyond = body[[column for column in body if int(column) > last_named]]
-    if beyond.shape[1] and path.suffix.lower() not in (".xlsx", ".xlsm"):
+    if beyond.shape[1] and path.suffix.lower() not in (".xlsx", ".xlsm", ".xls"):
         rows = first_few(body.index[(beyond != "").any(axis=1)])
         raise DataError(
             f"{path}, row {rows}: more cells than the header (row {header.name}) has names. "

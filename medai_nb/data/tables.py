@@ -13,7 +13,7 @@ from medai_nb.data.inputs import PathLike, list_entries
 from medai_nb.data.sheets import read_sheet
 from medai_nb.errors import DataError, first_few, suggest
 
-TABLE_SUFFIXES = frozenset({".csv", ".tsv", ".txt", ".xlsx", ".xlsm"})
+TABLE_SUFFIXES = frozenset({".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls"})
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _FLAG_WORDS = {"true": 1.0, "yes": 1.0, "y": 1.0, "false": 0.0, "no": 0.0, "n": 0.0}
@@ -128,7 +128,7 @@ def _unclear_numbers(cells: Iterable[str]) -> list[str]:
 
 
 def read_table(path: PathLike) -> Table:
-    """Read a CSV, TSV, text or .xlsx table."""
+    """Read a CSV, TSV, text or Excel table."""
     return Table(Path(path), read_sheet(Path(path)))
 
 
