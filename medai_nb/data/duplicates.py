@@ -1,4 +1,6 @@
-"""Finding copies of a picture that were resized, recompressed or brightened."""
+"""Finding copies of a picture that were resized, recompressed, brightened, mirrored or turned by right angles."""
+
+from collections.abc import Iterator
 
 import cv2
 import numpy as np
@@ -7,7 +9,14 @@ from medai_nb.data.folds import connect
 
 SIDE = 24
 ALIKE = 0.9  # cosine between signatures
-BLOCK = 4096
+ALL_PAIRS_UP_TO = 5000**2  # beyond this many pairs, only signatures that share a bucket are compared
+_BLOCK_CELLS = 1 << 20
+_DIRECTIONS = 512
+_BUCKETS_EACH = 8
+
+# A signature is a small picture, so mirroring or turning the original only reorders it. These are the eight orders.
+_GRID = np.arange(SIDE * SIDE).reshape(SIDE, SIDE)
+_POSES = np.array([np.rot90(grid, turns).ravel() for grid in (_GRID, _GRID.T) for turns in range(4)])
 
 
 def signature(image: np.ndarray) -> np.ndarray:
@@ -34,17 +43,87 @@ def _without_margin(grey: np.ndarray) -> np.ndarray:
 
 
 def similar_pairs(first: np.ndarray, second: np.ndarray | None = None) -> np.ndarray:
-    """(row of `first`, row of `second`) for all matching signatures; without `second`, the pairs within `first`."""
+    """(row of `first`, row of `second`) for the matching signatures; without `second`, the pairs within `first`."""
     others = first if second is None else second
-    pairs = [np.empty((0, 2), int)]
-    for top in range(0, len(first), BLOCK):
-        for left in range(top if second is None else 0, len(others), BLOCK):
-            likeness = first[top : top + BLOCK] @ others[left : left + BLOCK].T
-            pairs.append(np.argwhere(likeness > ALIKE) + np.array([top, left]))
-    found = np.concatenate(pairs)
-    return found[found[:, 0] < found[:, 1]] if second is None else found
+    is_few = len(first) * len(others) <= ALL_PAIRS_UP_TO
+    groups = zip(_groups(first, is_few), _groups(others, is_few), strict=True)
+    found = [np.empty(0, np.int64)]
+    for (rows, own), (columns, other) in groups:
+        step = _block_rows(len(columns))
+        for top in range(0, len(rows), step):
+            row, column = _matches(own[top : top + step], other, in_any_pose=is_few)
+            found.append(rows[top + row] * len(others) + columns[column])
+    pairs = np.column_stack(np.divmod(np.unique(np.concatenate(found)), len(others)))
+    return pairs[pairs[:, 0] < pairs[:, 1]] if second is None else pairs
 
 
 def copy_sets(signatures: np.ndarray) -> np.ndarray:
     """A number per picture, shared by those that are copies of one another."""
-    return connect(len(signatures), *similar_pairs(signatures).T)
+    is_few = len(signatures) ** 2 <= ALL_PAIRS_UP_TO
+    links = []
+    for rows, vectors in _groups(signatures, is_few):
+        _, firsts, sets = np.unique(_sets_within(vectors, is_few), return_index=True, return_inverse=True)
+        links.append(np.stack([rows, rows[firsts[sets]]]))
+    return connect(len(signatures), *np.concatenate(links, axis=1))
+
+
+def _sets_within(vectors: np.ndarray, in_any_pose: bool) -> np.ndarray:
+    """The largest set is never compared with itself, so a thousand copies do not cost half a million pairs."""
+    sets = waiting = np.arange(len(vectors))
+    has_had_turn = np.zeros(len(vectors), bool)
+    while len(waiting):
+        turn = waiting[: _block_rows(len(vectors))]
+        start = has_had_turn.argmin()  # every earlier row has already met these
+        has_had_turn[turn] = True
+        row, column = _matches(vectors[turn], vectors[start:], in_any_pose)
+        own, other = sets[turn[row]], sets[start + column]
+        if (own != other).any():
+            sets = connect(len(vectors), own, other)[sets]
+        waiting = np.flatnonzero(~has_had_turn & (sets != np.bincount(sets).argmax()))
+    return sets
+
+
+def _block_rows(columns: int) -> int:
+    return min(max(16, _BLOCK_CELLS // max(columns, 1)), 256)
+
+
+def _matches(first: np.ndarray, second: np.ndarray, in_any_pose: bool) -> tuple[np.ndarray, np.ndarray]:
+    alike = first @ second.T > ALIKE
+    for pose in _POSES[1:] if in_any_pose else ():
+        alike |= first[:, pose] @ second.T > ALIKE
+    return np.divmod(np.flatnonzero(alike), len(second))
+
+
+def _groups(signatures: np.ndarray, is_few: bool) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Row numbers and their signatures: all together, or bucket by bucket and turned to the bucket's pose."""
+    if is_few:
+        yield np.arange(len(signatures)), signatures
+        return
+    rows = np.flatnonzero(np.einsum("ij,ij->i", signatures, signatures) > ALIKE**2)  # shorter ones match nothing
+    buckets, poses = _nearest_buckets(signatures, rows)
+    keys = (buckets * len(_POSES) + poses).ravel()
+    ends = np.bincount(keys, minlength=2 * _DIRECTIONS * len(_POSES)).cumsum()
+    by_key = np.split(rows[np.argsort(keys, kind="stable") // _BUCKETS_EACH], ends[:-1])
+    for start in range(0, len(by_key), len(_POSES)):
+        by_pose = by_key[start : start + len(_POSES)]
+        turned = [signatures[members].take(pose, axis=1) for members, pose in zip(by_pose, _POSES, strict=True)]
+        yield np.concatenate(by_pose), np.concatenate(turned)
+
+
+def _nearest_buckets(signatures: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each end of a fixed random direction is a bucket. A signature joins those it leans to most, in its best pose.
+
+    Copies lean the same way, so they meet in some bucket, and are in the same pose there.
+    """
+    directions = np.random.default_rng(0).standard_normal((_DIRECTIONS, SIDE * SIDE), np.float32)
+    directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+    turned_back = np.concatenate([directions[:, np.argsort(pose)] for pose in _POSES])
+    buckets, poses = np.empty((2, len(rows), _BUCKETS_EACH), np.int64)
+    step = _block_rows(len(turned_back))
+    for top in range(0, len(rows), step):
+        leaning = (signatures[rows[top : top + step]] @ turned_back.T).reshape(-1, len(_POSES), _DIRECTIONS)
+        nearest = np.argpartition(np.abs(leaning).max(axis=1), -_BUCKETS_EACH)[:, -_BUCKETS_EACH:]
+        leaning = np.take_along_axis(leaning, nearest[:, None], axis=2)
+        poses[top : top + step] = np.abs(leaning).argmax(axis=1)
+        buckets[top : top + step] = 2 * nearest + (leaning.max(axis=1) < -leaning.min(axis=1))
+    return buckets, poses
