@@ -5,7 +5,7 @@ NOTEBOOKS := $(wildcard nbs/0*.ipynb)
 # An executed copy of a notebook under nbs/ must never regenerate a module.
 EXPORT := $(BIN)/nbdev-export --file-glob '0*.ipynb'
 
-.PHONY: run test lint lab export outputs
+.PHONY: run test lint lab export outputs bench docs
 
 run: $(INSTALLED)
 	$(BIN)/papermill nbs/02_rsna_pe.ipynb out.ipynb -p fold 0
@@ -13,12 +13,16 @@ run: $(INSTALLED)
 
 # pytest also runs every notebook through papermill, and checks that the modules match their notebooks.
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+
+# An hour on two cores. `make bench ONLY="box_fusion prediction"` runs some.
+bench: $(INSTALLED)
+	$(BIN)/python -m benchmarks $(ONLY)
 
 lab: $(INSTALLED)
 	$(BIN)/jupyter lab nbs

@@ -1,13 +1,8 @@
-"""Time read_series against other DICOM readers: python -m benchmarks.read_series FOLDER...
+"""From a folder's name to an ordered array of Hounsfield units, with the files in the system's cache."""
 
-All start from the folder's name, may use the same number of threads and end with an ordered array of Hounsfield units.
-They take turns, with the files in the operating system's cache, and the median round counts.
-"""
-
-import argparse
-import statistics
-import time
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +12,10 @@ import pydicom
 import SimpleITK
 from pydicom.pixels import apply_modality_lut
 
+from benchmarks.common import Bench, Row, in_turns
 from medai_nb.data.series import read_series
-from medai_nb.threads import limit_threads, thread_count
+from medai_nb.demo.rsna_pe import write_demo
+from medai_nb.threads import thread_count
 
 
 def read_with_medai(folder: Path) -> np.ndarray:
@@ -48,50 +45,21 @@ def height(dataset: Any) -> float:
     return x * (b * f - c * e) + y * (c * d - a * f) + z * (a * e - b * d)
 
 
-def readers() -> dict[str, Callable[[Path], np.ndarray]]:
-    """By library, from a folder of .dcm files to Hounsfield units. pydicom raises RuntimeError if it lacks a codec."""
-    return {
-        "medai_nb": read_with_medai,
-        "SimpleITK": read_with_simpleitk,
-        "dicomsdl": read_with_dicomsdl,
-        "pydicom": read_with_pydicom,
-    }
+PEERS = {"SimpleITK": read_with_simpleitk, "dicomsdl": read_with_dicomsdl, "pydicom": read_with_pydicom}
 
 
-def milliseconds(read: Callable[[Path], np.ndarray], folder: Path) -> float:
-    start = time.perf_counter()
-    read(folder)
-    return 1000 * (time.perf_counter() - start)
-
-
-def compare(folder: Path, rounds: int) -> str:
-    volume, able = read_with_medai(folder), {}
-    for name, read in readers().items():
-        try:
-            theirs = read(folder)
-        except RuntimeError:
-            print(f"{folder.name}: {name} cannot decode it")
-            continue
-        if volume.shape != theirs.shape or not np.allclose(volume, theirs, atol=0.01):
-            raise SystemExit(f"{folder}: medai_nb and {name} disagree.")
-        able[name] = read
-    times = [[milliseconds(read, folder) for read in able.values()] for _ in range(rounds)]
-    medians = zip(able, map(statistics.median, zip(*times, strict=True)), strict=True)
-    return f"{folder.name}: {len(volume)} slices, " + ", ".join(f"{name} {median:.1f} ms" for name, median in medians)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folders", nargs="+", type=Path)
-    parser.add_argument("--threads", type=int, default=thread_count())
-    parser.add_argument("--rounds", type=int, default=15)
-    arguments = parser.parse_args()
-    limit_threads(arguments.threads)
-    SimpleITK.ProcessObject.SetGlobalDefaultNumberOfThreads(arguments.threads)
-    print(f"{arguments.threads} thread(s), SimpleITK {SimpleITK.Version.VersionString()}")
-    for folder in arguments.folders:
-        print(compare(folder, arguments.rounds))
-
-
-if __name__ == "__main__":
-    main()
+def compare(bench: Bench) -> Iterator[Row]:
+    SimpleITK.ProcessObject.SetGlobalDefaultNumberOfThreads(thread_count())
+    if not (root := bench.samples / "ct_series").is_dir():
+        write_demo(root := bench.scratch, n_train=2, n_test=1)
+    for folder in sorted({file.parent for file in root.rglob("*.dcm")}):
+        volume, syntax = (
+            read_with_medai(folder),
+            pydicom.dcmread(next(folder.glob("*.dcm"))).file_meta.TransferSyntaxUID,
+        )
+        work = f"Read {len(volume)} DICOM slices, {'compressed' if syntax.is_compressed else 'plain'}"
+        for name, read in PEERS.items():
+            with suppress(RuntimeError):  # pydicom has no codec for JPEG lossless
+                error = np.abs(read(folder) - volume).max()
+                times = in_turns(partial(read, folder), partial(read_with_medai, folder), rounds=15)
+                yield Row(work, name, *times, f"within {error:g} HU", error < 0.01)

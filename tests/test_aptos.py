@@ -91,7 +91,7 @@ def test_a_useless_member_is_left_out_and_two_good_ones_are_kept():
     members = {name: 0.7 * np.eye(5)[truth] + 0.3 * rng.dirichlet([0.2] * 5, 400) for name in "ab"}
     oof = OutOfFold(np.arange(400), truth, np.arange(400), members | {"noise": rng.dirichlet([0.2] * 5, 400)})
     assert aptos.select_members(oof) == {"a": 1, "b": 1, "noise": 0}
-    table = aptos.conclude(oof.members, aptos.fit_decisions(oof, 0.8))
+    table = aptos.conclude(oof.members, aptos.fit_decisions(oof, {"sensitivity": 0.8}))
     assert table["refer"][truth >= 2].mean() == pytest.approx(0.8, abs=0.01)
     np.testing.assert_allclose(table[["p_2", "p_3", "p_4"]].sum(axis=1), table["referable"])
 

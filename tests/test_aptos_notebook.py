@@ -5,10 +5,12 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from commands import assert_commands_work
 
 import medai_nb
 from medai_nb import aptos
 from medai_nb.csv_files import read_csv
+from medai_nb.demo.fundus import write_demo
 from medai_nb.errors import RunError
 
 
@@ -57,3 +59,8 @@ def test_frozen_members_share_one_backbone_and_predict_as_they_validated(run, da
     frames = [aptos.frame(medai_nb.read_image(data / "train_images" / f"{name}.png"), 64) for name in saved["id"]]
     now = model.member_probabilities(frames, saved)[model.models[0][0]]
     np.testing.assert_allclose(now, saved.filter(regex="^p_"), atol=0.02)
+
+
+def test_the_commands(run, data, tmp_path):
+    write_demo(tmp_path / "other", n_train=50, n_test=2, n_outside_patients=1, seed=1)
+    assert assert_commands_work(run, data, data / "test_images", tmp_path / "other", "qwk", tmp_path)["qwk"] > 0.7

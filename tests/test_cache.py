@@ -1,7 +1,9 @@
 import os
+from pathlib import Path
 
 import numpy as np
 import pytest
+from faults import DAMAGES
 
 from medai_nb.data.cache import ArrayCache
 from medai_nb.data.digests import file_digest, remembered
@@ -37,18 +39,31 @@ def test_a_second_run_decodes_nothing_and_other_settings_decode_again(tmp_path):
 def test_past_the_cap_rows_come_from_their_sources(tmp_path, capsys):
     source = Source(tmp_path, cache_gb=45_000 / 1e9)
     assert source.cache.fill()[range(10)][:, 0, 0].tolist() == list(range(10))
-    assert len(list(tmp_path.rglob("*.npy"))) == 4
+    assert len(list(tmp_path.rglob("00??"))) == 4
     assert "4 fit under cache_gb" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("kept_bytes", [0, 50, 5000])
-def test_a_cut_off_entry_is_decoded_again(tmp_path, kept_bytes):
+@pytest.mark.parametrize("damage", DAMAGES)
+def test_a_damaged_entry_is_decoded_again(tmp_path, damage):
     cache = Source(tmp_path).cache.fill()
-    file = next(tmp_path.rglob("0003.npy"))
-    os.truncate(file, kept_bytes)
+    file = next(tmp_path.rglob("0003"))
+    sound = file.read_bytes()
+    file.write_bytes(damage(sound))
     assert (cache[[3]] == 3).all()
     cache.fill()
-    assert (np.load(file) == 3).all()
+    assert file.read_bytes() == sound
+
+
+@pytest.mark.parametrize("damage", DAMAGES)
+@pytest.mark.parametrize("suffix", ["", ".done"])
+def test_damaged_features_are_computed_again(tmp_path, damage, suffix):
+    def network(images):
+        return images[:, :, 0] * 2
+
+    arrays = Source(tmp_path).cache
+    file = Path(features.cached_features(network, arrays, EXACT).filename).with_suffix(suffix)
+    file.write_bytes(damage(file.read_bytes()))
+    assert (features.cached_features(network, arrays, EXACT) == np.arange(0, 20, 2)[:, None]).all()
 
 
 def test_threads_read_the_cache_without_python_s_parser(tmp_path, monkeypatch):
@@ -59,7 +74,7 @@ def test_threads_read_the_cache_without_python_s_parser(tmp_path, monkeypatch):
 
 
 def test_all_faulty_sources_are_named_at_once(tmp_path):
-    with pytest.raises(DataError, match=r"2 files.*file 0 .*file 8 "):
+    with pytest.raises(DataError, match=r"2 faults.*file 0 .*file 8 "):
         Source(tmp_path, broken=(0, 8)).cache.fill()
 
 

@@ -182,6 +182,7 @@ def test_a_saved_frozen_detector_finds_in_files_what_it_found_in_cached_features
     stage = run.train(lambda job: train_detector(job, data, settings.machine), probe=probe)
     oof = run.publish(stage, lambda members: Results(members[0].oof, {}, [], {"weights": {}})).oof
     paths = list(data.cases.set_index("id")["path"][oof["id"]])
-    readings = Readers(SavedRun(run.folder), run.device, siim_covid.study_method()).read(paths, list(oof["id"]))
+    readers = Readers(SavedRun(run.folder), run.device, siim_covid.study_method())
+    ((_, readings),) = readers.read(oof.assign(path=paths, study=oof["id"]))
     for reading, cell in zip(readings, oof["opacities"], strict=True):
         np.testing.assert_allclose(reading.boxes[0][1][:3], parse_opacities(cell)[:3], atol=1e-3)

@@ -7,12 +7,14 @@ import numpy as np
 import pandas as pd
 import pydicom
 import pytest
+from commands import assert_commands_work
 from fastapi.testclient import TestClient
 from PIL import Image
 
 import medai_nb
 from medai_nb.app.server import create_app
 from medai_nb.data.box_text import parse_opacities, parse_predictions
+from medai_nb.demo.siim_covid import write_demo
 from medai_nb.evaluation.precision import box_ap
 from medai_nb.inference.saved import SavedRun
 
@@ -105,3 +107,9 @@ def test_a_radiograph_is_served_and_explained(run, data):
     assert (answer["prediction"], answer["opacities"]) == (expected["prediction"], expected["opacities"])
     assert client.post("/api/explain", content=file.read_bytes()).headers["content-type"] == "image/jpeg"
     assert "<h2>Explanations</h2>" in (run / "report.html").read_text()
+
+
+def test_the_commands(run, data, tmp_path):
+    write_demo(tmp_path / "other", n_train=40, n_test=2, n_external=5, seed=1)
+    scores = assert_commands_work(run, data, data / "test", tmp_path / "other", "opacity_ap", tmp_path)
+    assert scores["opacity_ap"] > 0.4

@@ -3,11 +3,13 @@
 import json
 
 import pytest
+from commands import assert_commands_work
 from PIL import Image
 
 import medai_nb
 from medai_nb.cli import main
 from medai_nb.csv_files import read_csv
+from medai_nb.demo.dishes import write_demo
 
 
 @pytest.fixture(scope="module")
@@ -40,3 +42,8 @@ def test_the_explain_command(run, data, tmp_path, capsys):
     assert Image.open(tmp_path / "why.png").format == "PNG"
     assert main([*command, "--label", "piza"]) == 1
     assert "Did you mean 'pizza'?" in capsys.readouterr().err
+
+
+def test_the_commands(run, data, tmp_path):
+    write_demo(tmp_path / "other", per_class=8, test_per_class=1, seed=1)
+    assert assert_commands_work(run, data, data / "test", tmp_path / "other", "accuracy", tmp_path)["accuracy"] > 0.7

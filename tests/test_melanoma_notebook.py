@@ -14,12 +14,15 @@ import numpy as np
 import pandas as pd
 import pytest
 import skimage.data
+from commands import assert_commands_work, medai, values
 from fastapi.testclient import TestClient
 from pydicom import examples
+from sklearn.metrics import roc_auc_score
 
 import medai_nb
 from medai_nb.app.server import create_app, serve
 from medai_nb.csv_files import read_csv
+from medai_nb.demo.lesions import write_demo
 from medai_nb.errors import SettingsError
 
 TOKEN = "a-long-enough-token"
@@ -177,3 +180,23 @@ def test_the_three_steps_on_a_phone(server, photo):
         page.click("text=REST API")
         expect(page.locator("main")).to_contain_text("POST /api/predict")
     assert all(url.removeprefix("blob:").startswith(str(server.base_url)) for url in fetched)
+
+
+def test_the_commands(run, data, tmp_path):
+    write_demo(tmp_path / "other", n_train=80, n_test=2, seed=1)
+    assert assert_commands_work(run, data, data / "jpeg" / "test", tmp_path / "other", "auc", tmp_path)["auc"] > 0.75
+
+
+def test_another_hospital_s_yes_or_no_labels_and_sites(run, tmp_path):
+    write_demo(tmp_path, n_train=120, n_test=2, seed=2)
+    ours = pd.read_csv(tmp_path / "train.csv")
+    theirs = pd.DataFrame({"Bild": ours["image_name"], "Befund": ours["target"].map({1: "Ja", 0: "Nein"})})
+    theirs.assign(site=np.resize(["North", "South"], 120)).to_csv(tmp_path / "train.csv", sep=";", index=False)
+    command = "evaluate", run, tmp_path, "--label-column", "Befund", "--by", "site", "-o", tmp_path / "scores.json"
+    assert "--rename" in medai(*command, fails=True)
+    medai(*command, "--rename", "ja=melanoma", "nein=unknown", "--recalibrate", tmp_path / "local")
+    before, after = (medai_nb.load(one).predict(tmp_path / "jpeg" / "train") for one in (run, tmp_path / "local"))
+    scores = values(tmp_path / "scores.json")
+    assert scores["auc[site=South]"] == pytest.approx(roc_auc_score(ours["target"][1::2], before["p_melanoma"][1::2]))
+    assert "accuracy" not in scores
+    assert after["p_melanoma"].mean() == pytest.approx(ours["target"].mean(), abs=0.04)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from medai_nb.data.frames import squash
-from medai_nb.data.layouts import classes, skin
+from medai_nb.data.layouts import classes, skin, unlabelled
 from medai_nb.demo import save_image
 from medai_nb.errors import DataError
 from medai_nb.presets.food import FoodSettings
@@ -102,7 +102,7 @@ def test_class_folders_keep_numeric_order_and_leave_the_test_folder_out(make):
         "2/a.png": 0,
         "train_station/b": 2,
     }
-    assert classes.read_test(folder, FoodSettings.of(), squash)["id"].tolist() == ["x.jpg"]
+    assert unlabelled.read_test(folder, FoodSettings.of(), squash).images["id"].tolist() == ["x.jpg"]
 
 
 def test_a_table_of_labels_in_several_spellings(make):
@@ -118,5 +118,5 @@ def test_a_table_without_rows_is_named(make):
 
 
 def test_a_folder_without_classes_says_what_it_needs(make):
-    with pytest.raises(DataError, match="a folder of photos for each class"):
+    with pytest.raises(DataError, match="a folder of images for each class"):
         classes.read_classes(make("food", ["a.jpg"]), FoodSettings.of(), squash)

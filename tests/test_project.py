@@ -1,12 +1,19 @@
 """Promises about the repository itself."""
 
+import ast
 import json
+import re
 import shutil
 import subprocess
 import sys
+import zipfile
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
+from commands import MEDAI
+
+from medai_nb.presets import NOTEBOOKS as NAMES
 
 ROOT = Path(__file__).parents[1]
 NOTEBOOKS = sorted(ROOT.glob("nbs/0*.ipynb"))
@@ -49,3 +56,85 @@ def test_a_notebook_s_module_loads_only_what_it_needs(name):
         set() if name in ("rsna_pe", "melanoma") else {"torch"}
     )
     assert not loaded_by(f"import medai_nb.{name}") & heavy
+
+
+def test_help_loads_no_heavy_library():
+    assert not loaded_by("import medai_nb.cli") & {"torch", "pandas", "numpy", "pydantic"}
+
+
+@pytest.mark.parametrize("command", ["run", "check", "predict", "evaluate", "explain", "export", "serve", "fuse"])
+def test_each_command_has_help_with_an_example(command):
+    assert f"medai {command} " in subprocess.run([MEDAI, command, "--help"], capture_output=True, text=True).stdout[20:]
+
+
+def test_every_notebook_is_registered():
+    assert tuple(notebook.stem[3:] for notebook in NOTEBOOKS) == NAMES
+
+
+def imports_of(source):
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+
+
+def layer(module):
+    """Imports may point only downward. The package's own names, such as `load`, count as recipes."""
+    part = module.split(".")[1]
+    return (
+        4
+        if part == "cli"
+        else 3
+        if part in ("app", "commands")
+        else 2
+        if part in ("recipes", "load")
+        else int(part in NAMES)
+    )
+
+
+def test_imports_point_one_way():
+    uses = {}
+    for file in (ROOT / "medai_nb").rglob("*.py"):
+        module = ".".join(file.relative_to(ROOT).with_suffix("").parts)
+        uses[module] = {name for name in imports_of(file.read_text()) if name.startswith("medai_nb.")}
+    del uses["medai_nb.__init__"]
+    assert not [(module, name) for module in uses for name in uses[module] if layer(name) > layer(module)]
+    generated = {name: {used.split(".")[1] for used in uses[f"medai_nb.{name}"]} & set(NAMES) for name in NAMES}
+    assert len(list(TopologicalSorter(generated).static_order())) == len(NAMES)
+
+
+@pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda path: path.stem)
+def test_a_notebook_imports_neither_its_own_module_nor_nbdev(notebook):
+    cells = [
+        "".join(cell["source"]) for cell in json.loads(notebook.read_text())["cells"] if cell["cell_type"] == "code"
+    ]
+    banned = (f"medai_nb.{notebook.stem[3:]}.", "nbdev")
+    assert not [name for cell in cells for name in imports_of(cell) if f"{name}.".startswith(banned)]
+
+
+def test_links_in_the_docs_lead_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("nbs/*.ipynb")]:
+        for target, anchor in re.findall(r"\]\((?!http)([\w./-]*\.\w+|)(?:#([\w-]+))?\)", page.read_text()):
+            file = page.parent / target if target else page
+            assert file.exists(), f"{page.name}: {target}"
+            headings = re.findall(r"^#+ (.*)", file.read_text(), re.MULTILINE) if anchor else []
+            slugs = [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+            assert not anchor or anchor in slugs, f"{page.name}: {target}#{anchor}"
+
+
+def test_the_wheel_holds_every_file_of_the_package_and_finds_its_notebooks(tmp_path):
+    ignored = shutil.ignore_patterns("__pycache__", ".*", "_*_", "*.egg-info")
+    for name in ("medai_nb", "nbs"):
+        shutil.copytree(ROOT / name, tmp_path / "source" / name, ignore=ignored)
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, tmp_path / "source")
+    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", tmp_path, tmp_path / "source"]
+    subprocess.run(build, check=True, capture_output=True, cwd=tmp_path)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(tmp_path / "site")
+    files = [file for file in (tmp_path / "source" / "medai_nb").rglob("*") if file.is_file()]
+    assert not [file for file in files if not (tmp_path / "site" / file.relative_to(tmp_path / "source")).exists()]
+    code = "from medai_nb.commands.run import notebook_file; print(notebook_file('aptos'))"
+    found = subprocess.run([sys.executable, "-c", code], cwd=tmp_path / "site", capture_output=True, text=True).stdout
+    assert found.strip() == str(tmp_path / "site" / "medai_nb" / "nbs" / "01_aptos.ipynb")

@@ -71,7 +71,7 @@ def test_black_and_unreadable_photos_are_all_named(folder):
     Image.new("RGB", (50, 40), (3, 3, 3)).save(photos / "007.png")
     (photos / "a.png").write_bytes((photos / "a.png").read_bytes()[:2000])
     (photos / "b.png").write_text("not a picture")
-    with pytest.raises(DataError, match=r"3 files.*007\.png is all black.*a\.png.*b\.png"):
+    with pytest.raises(DataError, match=r"3 faults.*007\.png is all black.*a\.png.*b\.png"):
         read(folder)
     (photos / "c.png").unlink()
     with pytest.raises(DataError, match=r"row 7 \(c\)"):

@@ -6,12 +6,14 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
+from commands import assert_commands_work
 from safetensors.numpy import load_file
 from test_rsna_pe import follows_rules
 
 import medai_nb
 from medai_nb.csv_files import read_csv
-from medai_nb.errors import DataError
+from medai_nb.demo.rsna_pe import write_demo
+from medai_nb.errors import DataError, RunError
 from medai_nb.rsna_pe import EXAM_LABELS, weighted_log_loss
 
 NOTEBOOK = "02_rsna_pe"
@@ -112,3 +114,16 @@ def test_the_slice_model_serves_another_task(run, data, run_notebook, tmp_path, 
 def test_a_misspelt_parameter_stops_the_run_before_anything_is_made(run_notebook, tmp_path):
     assert "Did you mean 'epochs'?" in run_notebook(NOTEBOOK, fails=True, epoch=1, out_dir=tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+def test_the_commands(run, data, tmp_path):
+    write_demo(tmp_path / "other", n_train=12, n_test=1, seed=1)
+    exam = next((data / "test").iterdir())
+    assert assert_commands_work(run, data, exam, tmp_path / "other", "log_loss", tmp_path)["slice_auc"] > 0.9
+
+
+def test_a_spec_cannot_name_weights_outside_the_run(run, tmp_path):
+    for file in shutil.copytree(run, tmp_path / "run").glob("fold0/*/model.json"):
+        file.write_text(file.read_text().replace('"arch"', f'"pretrained": "{tmp_path}/elsewhere", "arch"'))
+    with pytest.raises(RunError, match="never writes"):
+        medai_nb.load(tmp_path / "run")

@@ -1,13 +1,17 @@
 """The run folder, with a model that is only a mean."""
 
+import errno
 import json
+import os
 import shutil
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from faults import DAMAGES
 
 import medai_nb
 from medai_nb.errors import DataError, RunError, SettingsError
@@ -107,6 +111,9 @@ def test_weights_do_not_load_into_other_code():
         ("config.json", {"format_version": 99}, "Upgrade medai_nb"),
         ("config.json", {"kind": "os"}, "does not have"),
         ("ensemble.json", {"members": ["../elsewhere"]}, "points outside"),
+        ("ensemble.json", {"members": ["fold0"]}, "points outside"),
+        ("ensemble.json", {"members": 7}, "damaged"),
+        ("config.json", {"kind": ["food"]}, "damaged"),
     ],
 )
 def test_a_foreign_run_folder_is_refused(tmp_path, file, change, message):
@@ -115,6 +122,36 @@ def test_a_foreign_run_folder_is_refused(tmp_path, file, change, message):
     path.write_text(json.dumps(json.loads(path.read_text()) | change))
     with pytest.raises(RunError, match=message):
         medai_nb.load("run")
+
+
+def test_a_link_in_a_run_folder_is_not_followed_out_of_it(tmp_path):
+    (member,) = finish("run").members
+    weights = member.folder / "model.safetensors"
+    weights.symlink_to(weights.rename(tmp_path / "private.safetensors"))
+    with pytest.raises(RunError, match="points outside"):
+        member.load(build)
+
+
+@pytest.mark.parametrize("damage", [*DAMAGES[:2], lambda content: content[:-1] + bytes([content[-1] ^ 1])])
+def test_damaged_weights_are_named(damage):
+    (member,) = finish("run").members
+    file = member.folder / "model.safetensors"
+    file.write_bytes(damage(file.read_bytes()))
+    with pytest.raises(RunError, match=r"model\.safetensors is damaged.*train again"):
+        member.load(build)
+
+
+def test_a_full_disk_loses_no_finished_member_and_leaves_no_half_one(monkeypatch, capsys):
+    def full(path, content):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    finish("run", fold=0)
+    with monkeypatch.context() as patch, pytest.raises(OSError, match=r"No space.*model\.safetensors"):
+        patch.setattr(Path, "write_bytes", full)
+        finish("run", fold="0,1")
+    assert [path.name for path in Path("run/fold1").iterdir() if path.suffix != ".lock"] == []
+    assert finish("run", fold="0,1").ensemble["folds"] == [0, 1]
+    assert capsys.readouterr().out.count("fold 0: already trained") == 2
 
 
 def test_init_from_never_brings_in_a_validation_patient():

@@ -89,8 +89,8 @@ def test_the_backbone_stays_still_in_the_head_phase(tmp_path):
     from safetensors.torch import load_file
 
     saved = load_file(tmp_path / "member-key.checkpoint")
-    assert torch.equal(saved["model/model.backbone.weight"], start.backbone.weight)
-    assert not torch.equal(saved["model/model.head.3.weight"], start.head[3].weight)
+    assert torch.equal(saved["model/backbone.weight"], start.backbone.weight)
+    assert not torch.equal(saved["model/head.3.weight"], start.head[3].weight)
 
 
 def test_a_nan_loss_stops_the_run_and_keeps_the_good_checkpoint(tmp_path):

@@ -11,18 +11,16 @@ from medai_nb.errors import SettingsError, suggest
 from medai_nb.presets import NOTEBOOKS
 
 
-def settings_of(name: str, **parameters: Any) -> Any:
+def settings_of(name: str, /, **parameters: Any) -> Any:
     """A notebook's checked settings."""
     if name not in NOTEBOOKS:
         raise SettingsError(f"There is no notebook {name!r}. {suggest(name, NOTEBOOKS)}")
-    from medai_nb.parameters import Settings
-
-    classes = (value for value in vars(import_module(f"medai_nb.presets.{name}")).values() if isinstance(value, type))
-    return next(one for one in classes if issubclass(one, Settings) and one is not Settings).of(**parameters)
+    defined = vars(import_module(f"medai_nb.presets.{name}")).values()
+    return next(one for one in defined if getattr(one, "notebook", None) == name).of(**parameters)
 
 
 @contextmanager
-def scratch_settings(name: str, **parameters: Any) -> Iterator[Any]:
+def scratch_settings(name: str, /, **parameters: Any) -> Iterator[Any]:
     """For reading data once: nothing of them is left in a cache."""
     with TemporaryDirectory(prefix="medai-") as cache:
         yield settings_of(name, **{"cache_dir": cache} | parameters)

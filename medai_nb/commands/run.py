@@ -66,7 +66,8 @@ def _kernel_manager(private: Path) -> Any:
     from jupyter_client.manager import AsyncKernelManager
 
     command = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}", "--log-level=ERROR"]
-    spec = KernelSpec(argv=command, language="python", env={} if sys.stderr.isatty() else {"TQDM_DISABLE": "1"})
+    quiet = {"TORCH_CPP_LOG_LEVEL": "ERROR"} | ({} if sys.stderr.isatty() else {"TQDM_DISABLE": "1"})
+    spec = KernelSpec(argv=command, language="python", env=quiet)
     sockets = {"transport": "ipc", "ip": str(private / "kernel")} if os.name == "posix" else {}
 
     class OwnKernel(AsyncKernelManager):

@@ -11,7 +11,6 @@ from typing import Any, BinaryIO
 import cv2
 import imagecodecs
 import numpy as np
-from pi_heif import HeifImageFile
 from PIL import ExifTags, Image, UnidentifiedImageError
 from PIL.TiffImagePlugin import ImageFileDirectory_v2, TiffImageFile
 
@@ -126,7 +125,7 @@ def _open_picture(path: PathLike) -> Iterator[tuple[Image.Image, BinaryIO]]:
     is_heic = _brands(read_bytes(path, SIGNATURE_BYTES)) & _HEIC_BRANDS
     try:
         # An open file, not a path: from a path, Pillow maps a TIFF into memory and garbles a turned one.
-        with open_file(path) as file, HeifImageFile(file) if is_heic else Image.open(file, formats=_FORMATS) as image:
+        with open_file(path) as file, _open_heic(file) if is_heic else Image.open(file, formats=_FORMATS) as image:
             yield image, file
     except (DataError, MemoryError):
         raise
@@ -144,6 +143,12 @@ def _why_unknown(start: bytes) -> str:
     if _has_picture_signature(start):
         return "is cut off, damaged, or a rare variant of its format"
     return f"is not an image in a known format (DICOM, HEIC, {', '.join(_FORMATS)})"
+
+
+def _open_heic(file: BinaryIO) -> Image.Image:
+    from pi_heif import HeifImageFile  # its native libraries load only for those who have such photos
+
+    return HeifImageFile(file)
 
 
 def _orientation(image: Image.Image, file: BinaryIO) -> int:

@@ -26,7 +26,8 @@ SAVE_SECONDS = 10
 
 def batches(count: int, image_size: int, device: Device) -> list[range]:
     """Row ranges for inference: large enough to fill a GPU, or small enough to stay in a CPU's cache."""
-    pixels = 2**18 if device.where.type == "cpu" else 2**23
+    # Attention's memory grows with the square of the pixels, so on a CPU large images go in smaller batches.
+    pixels = 2**23 if device.where.type != "cpu" else 2**20 if image_size <= 256 else 2**18
     size = max(1, pixels // image_size**2)
     return [range(start, min(start + size, count)) for start in range(0, count, size)]
 

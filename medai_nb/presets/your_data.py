@@ -24,7 +24,7 @@ PRESETS = {
     ),
     # There is no write-up for your data. This is what the five have in common: fine-tuned networks of two families.
     "writeup": (
-        ClassifierMember(name="convnext", arch=CONVNEXT, image_size=384, backbone_lr=0.1, **_TUNED),
+        ClassifierMember(name="convnext", arch=CONVNEXT, image_size=384, pooling="summary", backbone_lr=0.1, **_TUNED),
         ClassifierMember(name="b3", arch="tf_efficientnet_b3.ns_jft_in1k", image_size=448, backbone_lr=0.3, **_TUNED),
     ),
 }

@@ -54,7 +54,7 @@ class Listing:
 def list_labelled(folder: Path, settings: Settings, table: str = "", usual_labels: Sequence[str] = ()) -> Listing:
     """The images and their label cells. No image is opened. `usual_labels` are tried before our own guesses."""
     first, others = _tables(folder, settings, table)
-    listing = _from_table(folder, first, others, settings, usual_labels) if first else _from_folders(folder)
+    listing = _from_table(folder, first, others, settings, usual_labels) if first is not None else _from_folders(folder)
     _add_patients(listing, settings)
     return listing
 
@@ -89,7 +89,7 @@ def _id_column(table: Table, folder: Path, settings: Settings) -> str | None:
     if settings.id_column:
         return table.find(settings.id_column)
     usual = list(dict.fromkeys(filter(None, map(table.find, ID_COLUMNS))))
-    if len(usual) == 1 and not table.frame[usual[0]].str.isdecimal().all():
+    if len(usual) == 1 and not table.frame[usual[0]].str.isdecimal().any():
         return usual[0]
     index = FileIndex(folder)
     shares = {name: index.share_found(bare(table.frame[name][:50])) for name in [*usual, *table.frame.columns]}

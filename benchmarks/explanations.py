@@ -1,10 +1,6 @@
-"""`explain` beside LimeImageExplainer on one float32 timm ResNet-18: time, and distance from a long run.
+"""`explain` beside LimeImageExplainer on one timm ResNet-18: time, and distance from a 10,000-sample run."""
 
-python benchmarks/lime_speed.py [IMAGE ...]
-"""
-
-import sys
-import time
+from collections.abc import Iterator
 
 import numpy as np
 import skimage.data
@@ -12,7 +8,7 @@ import timm
 import torch
 from lime.lime_image import LimeImageExplainer
 
-from medai_nb import read_image
+from benchmarks.common import Bench, Row, timed
 from medai_nb.data.frames import squash
 from medai_nb.evaluation.explanation import Explanation
 from medai_nb.food import Predict, explain, mean_colours
@@ -42,27 +38,15 @@ def stock_weights(predict: Predict, ours: Explanation, samples: int, seed: int) 
     return np.array([weight for _, weight in sorted(found.local_exp[ours.label])])
 
 
-def compare(name: str, image: np.ndarray) -> None:
-    started = time.perf_counter()
-    LimeImageExplainer().explain_instance(image, in_float32)
-    slow, started = time.perf_counter() - started, time.perf_counter()
-    ours = explain(model, image)
-    quick = time.perf_counter() - started
-    # Both use the quick precision, or the reference would take five minutes an image.
-    reference, stock = (stock_weights(quick_predictor(model), ours, count, count) for count in (10_000, 1000))
-    errors = [np.linalg.norm(weights - reference) / np.linalg.norm(reference) for weights in (ours.weights, stock)]
-    other_seed = np.corrcoef(ours.weights, explain(model, image, seed=1).weights)[0, 1]
-    print(
-        f"{name}: lime {slow:.1f} s, ours {quick:.1f} s in {ours.calls} calls, {slow / quick:.1f}x. "
-        f"Relative error: ours {errors[0]:.2f}, lime {errors[1]:.2f}. "
-        f"Stated stability {ours.stability:.2f}, correlation with another seed {other_seed:.2f}.",
-        flush=True,
-    )
-
-
-if __name__ == "__main__":
-    images = {path: read_image(path) for path in sys.argv[1:]}
-    images = images or {"coffee": skimage.data.coffee(), "cat": skimage.data.chelsea()}
+def compare(bench: Bench) -> Iterator[Row]:
     explain(model, squash(skimage.data.astronaut(), 224), max_calls=32)  # imports and kernels, for both sides
-    for name, image in images.items():
-        compare(name, squash(image, 224))
+    for name, photo in {"coffee": skimage.data.coffee(), "cat": skimage.data.chelsea()}.items():
+        image = squash(photo, 224)
+        slow, _ = timed(LimeImageExplainer().explain_instance, image, in_float32)
+        quick, ours = timed(explain, model, image)
+        # Both use the quick precision, or the reference would take five minutes an image.
+        reference, stock = (stock_weights(quick_predictor(model), ours, count, count) for count in (10_000, 1000))
+        mine, theirs = (np.linalg.norm(one - reference) / np.linalg.norm(reference) for one in (ours.weights, stock))
+        yield Row(
+            f"LIME, {name}", "lime, defaults", slow, quick, f"error {mine:.2f} against {theirs:.2f}", mine <= theirs
+        )

@@ -1,0 +1,32 @@
+"""Second opinions against all four members on every exam, with the demo run, on new generated exams."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+import medai_nb
+from benchmarks.common import Bench, Row, timed
+from medai_nb.commands import settings_of
+from medai_nb.commands.run import run_notebook
+from medai_nb.data.layouts.ct import read_exams
+from medai_nb.demo.rsna_pe import write_demo
+from medai_nb.rsna_pe import EXAM_LABELS, log_loss
+
+CASCADES = {"the published fractions": (1, 0.5, 0.5, 0.25), "fractions 1, 0.4, 0.25, 0.15": (1, 0.4, 0.25, 0.15)}
+
+
+def compare(bench: Bench) -> Iterator[Row]:
+    run_notebook("rsna_pe", {"out_dir": str(bench.scratch / "run"), "cache_dir": str(bench.scratch / "cache")}, None)
+    write_demo(bench.scratch / "new", n_train=100, n_test=1, seed=1)
+    data = read_exams(bench.scratch / "new", settings_of("rsna_pe", cache_dir=bench.scratch / "cache"), EXAM_LABELS)
+    model, scans = medai_nb.load(bench.scratch / "run"), [data.scan(exam) for exam in range(len(data))]
+
+    def score(fractions: tuple[float, ...]) -> float:
+        opinions = [model.finish(opinion, {}) for opinion in model.opinions(scans, fractions)]
+        return log_loss(data, dict(enumerate(opinions)))(np.ones(len(data)))
+
+    slow, full = timed(score, ())
+    for name, fractions in CASCADES.items():
+        quick, loss = timed(score, fractions)
+        agreement = f"log loss {loss:.4f} against {full:.4f}, on generated data"
+        yield Row(f"100 CT exams, {name}", "all four members", slow, quick, agreement, loss <= 1.01 * full)

@@ -1,0 +1,56 @@
+"""From files to probabilities with one ResNet-18's weights: our predictor, and timm in float32 with a PIL loader."""
+
+import copy
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from PIL import Image
+from torch.utils.data import DataLoader
+from torchvision import transforms
+
+from benchmarks.classifiers import SIZE, ours
+from benchmarks.common import Bench, Row, in_turns
+from medai_nb.classification.method import Method
+from medai_nb.classification.predictor import LoadedMembers, over_frames
+from medai_nb.inference.saved import SavedRun
+from medai_nb.training.devices import Device
+
+TO_TENSOR = transforms.Compose([transforms.Resize((SIZE, SIZE)), transforms.ToTensor()])
+
+
+def load_batch(files: list[Path]) -> torch.Tensor:
+    return torch.stack([TO_TENSOR(Image.open(file).convert("RGB")) for file in files])
+
+
+def with_timm(model: Any, files: Any, where: torch.device) -> np.ndarray:
+    answers = []
+    with torch.inference_mode():
+        for batch in DataLoader(files, batch_size=32, collate_fn=load_batch, num_workers=4 * (where.type == "cuda")):
+            maps = model.backbone.network.forward_features(model.backbone.normalise(255 * batch.to(where)))
+            answers.append(model.head(torch.cat([maps.mean((2, 3)), maps.amax((2, 3))], dim=1)).softmax(1).cpu())
+    return torch.cat(answers).numpy()
+
+
+def with_ours(members: LoadedMembers, files: list[Path]) -> np.ndarray:
+    def read(frames: list[np.ndarray], rows: slice) -> np.ndarray:
+        return members.member_probabilities(frames, pd.DataFrame(index=range(len(frames))))["tuned"]
+
+    return np.concatenate(list(over_frames(read, members.read_frame, files)))
+
+
+def compare(bench: Bench) -> Iterator[Row]:
+    trained = ours(bench.data("food"), bench.scratch, "tuned", epochs=1)
+    files, device = list(trained.cases["path"][trained.cases["valid"]]), trained.run.device
+    for own in dict.fromkeys([device, Device(device.where, torch.float32)]):
+        members = LoadedMembers(SavedRun(trained.run.folder).members, own, Method())
+        plain = copy.deepcopy(members.models[0][2]).to(memory_format=torch.contiguous_format)
+        works = partial(with_timm, plain, files, own.where), partial(with_ours, members, files)
+        same = (works[0]().argmax(1) == works[1]().argmax(1)).mean()
+        # The two sides resize with different filters, so a few close calls differ even in float32.
+        agreement = f"the same class for {same:.1%}", same > 0.9
+        yield Row(f"Predict {len(files)} files, {own}", "timm float32, PIL", *in_turns(*works, rounds=3), *agreement)
