@@ -36,9 +36,7 @@ class Bench:
         if (self.samples / name).is_dir():
             return self.samples / name
         if not (folder := self.scratch / name).is_dir():
-            print(
-                f"There is no {self.samples / name}, so generated data stand in. Their scores show only that code learns."
-            )
+            print(f"There is no {self.samples / name}, so generated data stand in: their scores say nothing.")
             import_module(f"medai_nb.demo.{GENERATORS[name]}").write_demo(folder)
         return folder
 

@@ -27,10 +27,10 @@ def load_batch(files: list[Path]) -> torch.Tensor:
     return torch.stack([TO_TENSOR(Image.open(file).convert("RGB")) for file in files])
 
 
-def with_timm(model: Any, files: Any, where: torch.device) -> np.ndarray:
+def with_timm(model: Any, files: Any, where: torch.device, load: Any = load_batch) -> np.ndarray:
     answers = []
     with torch.inference_mode():
-        for batch in DataLoader(files, batch_size=32, collate_fn=load_batch, num_workers=4 * (where.type == "cuda")):
+        for batch in DataLoader(files, batch_size=32, collate_fn=load, num_workers=4 * (where.type == "cuda")):
             maps = model.backbone.network.forward_features(model.backbone.normalise(255 * batch.to(where)))
             answers.append(model.head(torch.cat([maps.mean((2, 3)), maps.amax((2, 3))], dim=1)).softmax(1).cpu())
     return torch.cat(answers).numpy()
@@ -50,7 +50,8 @@ def compare(bench: Bench) -> Iterator[Row]:
         members = LoadedMembers(SavedRun(trained.run.folder).members, own, Method())
         plain = copy.deepcopy(members.models[0][2]).to(memory_format=torch.contiguous_format)
         works = partial(with_timm, plain, files, own.where), partial(with_ours, members, files)
-        same = (works[0]().argmax(1) == works[1]().argmax(1)).mean()
-        # The two sides resize with different filters, so a few close calls differ even in float32.
-        agreement = f"the same class for {same:.1%}", same > 0.9
+        # On the same pixels: the two loaders resize with different filters, which also sways close calls.
+        frames = torch.from_numpy(np.stack(list(map(members.read_frame, files)))).permute(0, 3, 1, 2) / 255
+        difference = np.abs(with_timm(plain, frames, own.where, torch.stack) - works[1]()).max(1)
+        agreement = f"probabilities within {difference.mean():.3f} on average", difference.mean() < 0.02
         yield Row(f"Predict {len(files)} files, {own}", "timm float32, PIL", *in_turns(*works, rounds=3), *agreement)

@@ -53,7 +53,7 @@ def test_a_run_does_not_load_with_another_preprocessor(run, monkeypatch):
 
 def test_frozen_members_share_one_backbone_and_predict_as_they_validated(run, data, run_notebook):
     frozen = run_notebook("01_aptos", preset="fast", arch="test_vit", pretrained=False, image_size=64, epochs=3, fold=1)
-    assert len(list((frozen / "shared").iterdir())) == 1
+    assert len(list((frozen / "shared").glob("*.safetensors"))) == 1
     model = medai_nb.load(frozen)
     saved = next(member for member in model.run.members if member.name == model.models[0][0]).oof[:8]
     frames = [aptos.frame(medai_nb.read_image(data / "train_images" / f"{name}.png"), 64) for name in saved["id"]]

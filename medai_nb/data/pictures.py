@@ -23,7 +23,8 @@ class Pictures:
     """`cases` has id, path, label (a number into `classes`), scored, digest, group, stratum and the `metadata` columns.
 
     It also has the concealed person, and what the shortcut check looks at: bytes, width, height and border. With
-    several findings per image, `label` is the rarest of them, or -1. `copies` lists the duplicates.
+    several findings per image, `label` is the rarest of them, or -1. `copies` lists the duplicates, and the column
+    twins has the digests of each image and its copies.
     """
 
     cases: pd.DataFrame
@@ -110,6 +111,7 @@ def assemble_pictures(
     copy_set = link_groups(rows["digest"], copy_sets(signatures))
     patients = rows.get("patient", pd.Series("", rows.index)).fillna("").str.casefold()
     rows = rows.assign(group=link_groups(copy_set, patients, rows["person"]), stratum=rows["label"])
+    rows["twins"] = rows["digest"].groupby(copy_set).agg(set).map(sorted).map(" ".join).to_numpy()[copy_set]
     copies = _describe_copies(rows, copy_set, classes)
     kept = np.flatnonzero(~pd.Series(copy_set).duplicated() | keep_copies)
     cases = rows.iloc[kept].drop(columns=["patient", "tag"], errors="ignore").reset_index(drop=True)

@@ -33,7 +33,7 @@ class Data(Protocol):
 
     @property
     def cases(self) -> pd.DataFrame:
-        """One row per unit that folds divide: id, group, digest, stratum, and perhaps split and scored."""
+        """One row per unit that folds divide: id, group, digest, stratum, and perhaps split, scored and twins."""
 
     @property
     def key(self) -> str:
@@ -115,7 +115,7 @@ class Run:
         stage = Stage(self.folder, names, self.n_folds, part, fingerprint(self.key, function, probe))
         jobs = [self._job(stage, member, fold) for fold in self.folds for member in filter(only, self.settings.chosen)]
         for job in jobs:
-            complete(job, function, probe, seen=set(self.data.cases["digest"].iloc[job.train]))
+            complete(job, function, probe, seen=self._digests(job.train))
         return stage
 
     def publish(self, stage: Stage | list[Stage], summarise: Callable[[list[SavedMember]], Results]) -> Results:
@@ -158,7 +158,7 @@ class Run:
         if previous.exists() and previous.read_text(errors="replace") != as_json(ensemble):
             (self.folder / "submission.csv").unlink(missing_ok=True)
         write_csv(self.folder / "oof.csv", results.oof)
-        write_text(self.folder / "scored.txt", "\n".join(self.data.cases["digest"][np.isin(self.fold_of, folds)]))
+        write_text(self.folder / "scored.txt", "\n".join(sorted(self._digests(np.isin(self.fold_of, folds)))))
         write_json(self.folder / "metrics.json", scores_as_json(results.scores))
         write_text(self.folder / "report.html", page)
         write_json(previous, ensemble)
@@ -180,10 +180,14 @@ class Run:
                     "A class needs images of at least two patients, in different folds."
                 )
 
+    def _digests(self, rows: np.ndarray) -> set[str]:
+        """Of these cases and of their copies, also those that were left out."""
+        return set(" ".join(self.data.cases.get("twins", self.data.cases["digest"]).iloc[rows]).split())
+
     def _job(self, stage: Stage, member: Any, fold: int) -> Job:
         train, valid = np.flatnonzero(self.fold_of != fold), np.flatnonzero(self.fold_of == fold)
         seed = int(fingerprint(self.settings.seed, member.name, fold, stage.part)[:8], 16)
-        donor = self.donors.pick(member.name, fold, set(self.data.cases["digest"].iloc[valid]))
+        donor = self.donors.pick(member.name, fold, self._digests(valid))
         folder = stage.folder(member.name, fold)
         return Job(member, fold, train, valid, seed, self.device, folder, donor, self.donors.weights_file)
 
