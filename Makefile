@@ -27,13 +27,16 @@ bench: $(INSTALLED)
 lab: $(INSTALLED)
 	$(BIN)/jupyter lab nbs
 
+docs: $(INSTALLED)
+	$(BIN)/python tools/build_site.py
+
 export: $(INSTALLED)
 	$(BIN)/ruff format nbs
 	$(EXPORT)
 
 # Refresh the demo outputs that are committed in the notebooks.
 outputs: export
-	TQDM_DISABLE=1 $(BIN)/jupyter execute --inplace $(NOTEBOOKS)
+	TQDM_DISABLE=1 $(BIN)/jupyter execute --inplace $(NOTEBOOKS) nbs/index.ipynb
 	$(BIN)/nbdev-clean
 
 $(INSTALLED): pyproject.toml constraints.txt

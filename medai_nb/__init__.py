@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from medai_nb.data.series import read_series
     from medai_nb.recipes import load
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["load", "read_image", "read_series"]
 
 _HOMES = {"load": "recipes", "read_image": "data.images", "read_series": "data.series"}

@@ -158,6 +158,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
             'medai_nb.your_data': { 'medai_nb.your_data.Predictor': ('your_data.html#predictor', 'medai_nb/your_data.py'),
                                     'medai_nb.your_data.Predictor.clean_metadata': ( 'your_data.html#predictor.clean_metadata',
                                                                                      'medai_nb/your_data.py'),
+                                    'medai_nb.your_data.Predictor.facts': ('your_data.html#predictor.facts', 'medai_nb/your_data.py'),
                                     'medai_nb.your_data.Predictor.label_columns': ( 'your_data.html#predictor.label_columns',
                                                                                     'medai_nb/your_data.py'),
                                     'medai_nb.your_data._fit_findings': ('your_data.html#_fit_findings', 'medai_nb/your_data.py'),

@@ -157,7 +157,7 @@ def measure(truth: np.ndarray, table: pd.DataFrame, fitted: Fitted) -> dict[str,
 
 DECISIONS = Decisions(fit_decisions, conclude, measure)
 
-# %% ../nbs/06_your_data.ipynb #faa811a8
+# %% ../nbs/06_your_data.ipynb #b4cad17a
 class Predictor(ImagePredictor):
     """`predict(paths_or_folder, metadata)` gives id, prediction, a p_<class> for each class, and perhaps flag."""
 
@@ -167,10 +167,15 @@ class Predictor(ImagePredictor):
     def label_columns(self) -> list[str]:  # type: ignore[override]
         return self.run.ensemble["label_columns"]
 
-    def clean_metadata(self, table: pd.DataFrame) -> pd.DataFrame:
+    @property
+    def facts(self) -> dict[str, Any]:
+        """The metadata that any member reads, by name."""
         facts: dict[str, Any] = {}
         for fact in (fact for _, spec, _ in self.models for fact in spec["facts"]):  # each fold has its own values
             known = facts.setdefault(fact["name"], dict(fact))
             if "values" in fact:
                 known["values"] = known["values"] + fact["values"]
-        return read_facts(table, list(facts.values()))
+        return facts
+
+    def clean_metadata(self, table: pd.DataFrame) -> pd.DataFrame:
+        return read_facts(table, list(self.facts.values()))

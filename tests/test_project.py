@@ -58,6 +58,13 @@ def test_a_notebook_s_module_loads_only_what_it_needs(name):
     assert not loaded_by(f"import medai_nb.{name}") & heavy
 
 
+def test_the_index_runs_and_shows_what_it_says(tmp_path):
+    subprocess.run(
+        [sys.executable, "-m", "papermill", ROOT / "nbs" / "index.ipynb", "out.ipynb"], cwd=tmp_path, check=True
+    )
+    assert "0.693147" in (tmp_path / "out.ipynb").read_text()  # ln 2
+
+
 def test_help_loads_no_heavy_library():
     assert not loaded_by("import medai_nb.cli") & {"torch", "pandas", "numpy", "pydantic"}
 

@@ -15,9 +15,11 @@ import pandas as pd
 import pytest
 from commands import MEDAI, assert_commands_work, medai, table, values
 from dicom_files import write_dicom
+from fastapi.testclient import TestClient
 from PIL import Image
 
 import medai_nb
+from medai_nb.app.server import create_app
 from medai_nb.demo import save_image
 from medai_nb.demo.own import write_demo
 from medai_nb.errors import DataError
@@ -78,6 +80,14 @@ def test_a_path_a_pil_image_and_an_array_give_one_answer(home, run):
     )
     with pytest.raises(DataError, match="uint8"):
         model.predict(medai_nb.read_image(file) / 255)
+
+
+def test_the_server_takes_the_run_s_own_metadata(home, run):
+    client, file = TestClient(create_app(run), base_url="http://localhost"), next((home / "new_photos").iterdir())
+    expected = medai_nb.load(run).predict(file, pd.DataFrame({"age": [90], "sex": ["male"]}))["p_melanoma"][0]
+    assert client.post("/api/predict?Age=90&Sex=M", content=file.read_bytes()).json()["p_melanoma"] == expected
+    assert client.post("/api/predict?Age=old", content=file.read_bytes()).status_code == 422
+    assert client.post("/api/predict?Weight=70", content=file.read_bytes()).status_code == 422
 
 
 def test_a_cut_off_file_stops_a_prediction_or_is_skipped_by_name(home, run, tmp_path):

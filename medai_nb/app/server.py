@@ -11,7 +11,7 @@ import pandas as pd
 from fastapi import Depends, FastAPI, Query, Request, Response
 from fastapi.responses import FileResponse, JSONResponse
 from fastapi.staticfiles import StaticFiles
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, create_model
 
 from medai_nb import __version__
 from medai_nb.app.advice import DISCLAIMER, assessment
@@ -35,7 +35,7 @@ IMAGE_BODY: dict[str, Any] = {
 
 
 class Facts(BaseModel):
-    """Only melanoma runs read these, and each may be left out."""
+    """What a melanoma run reads. Each may be left out."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -46,7 +46,12 @@ class Facts(BaseModel):
 
 
 Body = Annotated[bytes, Depends(read_upload)]
-GivenFacts = Annotated[Facts, Query()]
+
+
+def _own_facts(names: list[str]) -> Any:
+    """The query parameters of a run on someone's own metadata. They stay text, as in a table."""
+    fields: Any = {f"fact{number}": (str, Field("", alias=name)) for number, name in enumerate(names)}
+    return create_model("Facts", __config__=ConfigDict(extra="forbid"), **fields)
 
 
 def create_app(run_dir: str | Path, token: str = "") -> FastAPI:
@@ -54,6 +59,8 @@ def create_app(run_dir: str | Path, token: str = "") -> FastAPI:
     if run.kind == "rsna_pe":
         raise SettingsError("A CT run reads whole series, not single images. Use medai_nb.load(run).predict(folder).")
     model, is_skin = load(run_dir), run.kind == "melanoma"
+    own_facts = list(model.facts) if run.kind == "your_data" else []
+    GivenFacts: Any = Annotated[_own_facts(own_facts) if own_facts else Facts, Query()]
     # The stock documentation page fetches scripts from another site, and telemetry would see the requests.
     silent: Any = {"tracing": False, "metrics": False, "logs": False, "auto_configure": False}
     app = FastAPI(title=f"medai_nb: {run.kind}", version=__version__, docs_url=None, redoc_url=None, telemetry=silent)
@@ -66,8 +73,8 @@ def create_app(run_dir: str | Path, token: str = "") -> FastAPI:
     async def on(queue: ThreadPoolExecutor, work: Callable[[], Any]) -> Any:
         return await asyncio.wrap_future(queue.submit(work))
 
-    def metadata(facts: Facts) -> list[pd.DataFrame]:
-        return [pd.DataFrame([facts.model_dump()])] if is_skin else []
+    def metadata(facts: BaseModel) -> list[pd.DataFrame]:
+        return [pd.DataFrame([facts.model_dump(by_alias=True)])] if is_skin or own_facts else []
 
     @app.exception_handler(MedaiError)
     def name_the_cause(request: Request, error: MedaiError) -> JSONResponse:
@@ -85,7 +92,7 @@ def create_app(run_dir: str | Path, token: str = "") -> FastAPI:
     def describe() -> dict[str, Any]:
         """What this run is, and which photos and facts it takes."""
         skin = {"photo_kind": run.ensemble["photo_kind"], "sexes": list(SEXES), "sites": list(SITES)} if is_skin else {}
-        return {"kind": run.kind, "note": DEMO_NOTE * run.demo, "disclaimer": DISCLAIMER} | skin
+        return {"kind": run.kind, "note": DEMO_NOTE * run.demo, "disclaimer": DISCLAIMER} | skin | {"facts": own_facts}
 
     @app.post("/api/predict", openapi_extra=IMAGE_BODY)
     async def predict(body: Body, facts: GivenFacts) -> dict[str, Any]:

@@ -1,0 +1,80 @@
+"""`make docs`: the notebooks, the manual and an API reference, as an nbdev site in _docs/.
+
+It works on a copy, so that nbdev's and Quarto's own files never land among the notebooks.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import nbformat
+from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
+
+ROOT = Path(__file__).parents[1]
+API = {
+    "medai_nb": "read_image read_series load",
+    "medai_nb.classification.predictor": "ImagePredictor.predict ImagePredictor.stream",
+    "medai_nb.aptos": "preprocess encode_ordinal grade_probabilities quadratic_kappa",
+    "medai_nb.rsna_pe": "WSO second_opinion make_consistent weighted_log_loss Predictor.predict",
+    "medai_nb.siim_covid": "weighted_boxes_fusion weighted_boxes_fusion_batch none_probability Predictor.predict",
+    "medai_nb.melanoma": "weighted_auc predictive_values typology_angle",
+    "medai_nb.food": "explain deletion_curve",
+}
+QUARTO = """
+project: {type: website, output-dir: _docs}
+format: {html: {theme: cosmo, toc: true}}
+website:
+  title: medai_nb
+  search: true
+  sidebar:
+    style: docked
+    contents:
+      - index.ipynb
+      - {section: Notebooks, contents: "0*.ipynb"}
+      - {section: Manual, contents: "docs/*.md"}
+      - api.ipynb
+"""
+
+
+def api_reference() -> nbformat.NotebookNode:
+    cells = [new_markdown_cell("# API reference\n\n> The names that programs can rely on.")]
+    for module, names in API.items():
+        cells += [new_markdown_cell(f"## {module}"), new_code_cell(f"#| hide\nimport {module}")]
+        cells += [new_code_cell(f"show_doc({module}.{name})") for name in names.split()]
+    kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
+    return new_notebook(
+        cells=[new_code_cell("#| hide\nfrom nbdev.showdoc import show_doc"), *cells], metadata={"kernelspec": kernel}
+    )
+
+
+def main() -> None:
+    if not shutil.which("quarto"):
+        sys.exit("The site needs Quarto on the PATH: see https://quarto.org/docs/get-started/")
+    with tempfile.TemporaryDirectory() as scratch:
+        site, pages = Path(scratch), Path(scratch, "nbs")
+        shutil.copytree(ROOT / "medai_nb", site / "medai_nb")
+        shutil.copytree(ROOT / "docs", pages / "docs")
+        settings = (
+            (ROOT / "pyproject.toml")
+            .read_text()
+            .replace("[tool.nbdev]", "[tool.nbdev]\ncustom_quarto_yml = true\ncustom_sidebar = true")
+        )
+        (site / "pyproject.toml").write_text(settings)
+        (pages / "_quarto.yml").write_text(QUARTO)
+        for file in ROOT.glob("nbs/*.ipynb"):
+            # `exports` shows a cell's code, which is the lesson; `export` would show only its signature.
+            text = file.read_text().replace("#| export\\n", "#| exports\\n").replace("](../docs/", "](docs/")
+            (pages / file.name).write_text(text)
+        nbformat.write(api_reference(), pages / "api.ipynb")
+        environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+        subprocess.run(["nbdev-docs", "--n-workers", "0"], cwd=site, env=environment, check=True)
+        shutil.rmtree(ROOT / "_docs", ignore_errors=True)
+        shutil.copytree(site / "_docs", ROOT / "_docs")
+    print("The site is _docs/index.html")
+
+
+if __name__ == "__main__":
+    main()
