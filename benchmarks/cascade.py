@@ -1,6 +1,7 @@
 """Second opinions against all four members on every exam, with the demo run, on new generated exams."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -12,8 +13,6 @@ from medai_nb.data.layouts.ct import read_exams
 from medai_nb.demo.rsna_pe import write_demo
 from medai_nb.rsna_pe import EXAM_LABELS, log_loss
 
-CASCADES = {"the published fractions": (1, 0.5, 0.5, 0.25), "fractions 1, 0.4, 0.25, 0.15": (1, 0.4, 0.25, 0.15)}
-
 
 def compare(bench: Bench) -> Iterator[Row]:
     run_notebook("rsna_pe", {"out_dir": str(bench.scratch / "run"), "cache_dir": str(bench.scratch / "cache")}, None)
@@ -21,12 +20,13 @@ def compare(bench: Bench) -> Iterator[Row]:
     data = read_exams(bench.scratch / "new", settings_of("rsna_pe", cache_dir=bench.scratch / "cache"), EXAM_LABELS)
     model, scans = medai_nb.load(bench.scratch / "run"), [data.scan(exam) for exam in range(len(data))]
 
-    def score(fractions: tuple[float, ...]) -> float:
-        opinions = [model.finish(opinion, {}) for opinion in model.opinions(scans, fractions)]
+    def score(cascade: dict[str, Any]) -> float:
+        opinions = [model.finish(opinion, {}) for opinion in model.opinions(scans, **cascade)]
         return log_loss(data, dict(enumerate(opinions)))(np.ones(len(data)))
 
-    slow, full = timed(score, ())
-    for name, fractions in CASCADES.items():
-        quick, loss = timed(score, fractions)
+    slow, full = timed(score, {})
+    cascades = {"the published fractions": {"fractions": (1, 0.5, 0.5, 0.25)}, "half the time": {"budget": slow / 2}}
+    for name, cascade in cascades.items():
+        quick, loss = timed(score, cascade)
         agreement = f"log loss {loss:.4f} against {full:.4f}, on generated data"
         yield Row(f"100 CT exams, {name}", "all four members", slow, quick, agreement, loss <= 1.01 * full)

@@ -12,6 +12,10 @@ Result = TypeVar("Result")
 GENERATORS = {"retina": "fundus", "skin": "lesions", "food": "dishes", "cxr": "siim_covid"}
 
 
+def as_time(seconds: float) -> str:
+    return f"{seconds:.1f} s" if seconds >= 0.9995 else f"{1000 * seconds:.3g} ms"
+
+
 class Row(NamedTuple):
     work: str
     peer: str
@@ -21,7 +25,7 @@ class Row(NamedTuple):
     agrees: bool = True
 
     def __str__(self) -> str:
-        times = " | ".join(f"{t:.1f} s" if t >= 1 else f"{1000 * t:.3g} ms" for t in (self.theirs, self.ours))
+        times = f"{as_time(self.theirs)} | {as_time(self.ours)}"
         verdict = self.agreement if self.agrees else f"**Missed:** {self.agreement}"
         return f"| {self.work} | {self.peer} | {times} | {self.theirs / self.ours:.1f}x | {verdict} |"
 

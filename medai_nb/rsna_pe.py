@@ -10,13 +10,13 @@ __all__ = ['EXAM_WEIGHTS', 'EXAM_LABELS', 'SLICE_WEIGHT', 'QUALITY_LABELS', 'RAD
            'TwoStages', 'probe', 'uncertainty', 'consensus', 'second_opinion', 'obeys_rules', 'make_consistent',
            'log_loss', 'Predictor']
 
-# %% ../nbs/02_rsna_pe.ipynb #93a93821
+# %% ../nbs/02_rsna_pe.ipynb #590cb1c4
 import heapq
 import itertools
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,7 @@ from torch.nn import functional
 from . import team
 from .data.exams import Exams
 from .data.layouts.rsna_pe import TestExams, submission_table
-from .data.scans import HU_RANGE, Scan, ScanInputs, find_scans, square_slice
+from .data.scans import HU_RANGE, KeptPixels, Scan, ScanInputs, find_scans, square_slice
 from .errors import DataError, RunError, SettingsError, first_few
 from .evaluation.intervals import Metric
 from .evaluation.metrics import log_losses, ratio
@@ -415,13 +415,12 @@ def log_loss(data: Exams, opinions: Mapping[int, Opinion]) -> Metric:
         sums.append(exam_loss(truth, given) if data.competition else plain)
     return ratio(*np.array(sums).T)
 
-# %% ../nbs/02_rsna_pe.ipynb #96dc4909
+# %% ../nbs/02_rsna_pe.ipynb #65b968bc
 class Predictor:
     """A saved run, ready for new exams. `only` restricts each named member to one fold."""
 
     def __init__(self, run: SavedRun, device: Device, only: dict[str, int] | None = None):
         self.run, self.device, self.spec = run, device, run.members[0].spec
-        self._pixels = lru_cache(maxsize=1)(Scan.pixels)
         if only and (missing := set(only.items()) - {(member.name, member.fold) for member in run.members}):
             raise RunError(f"This pairing also needs these members and folds trained: {sorted(missing)}.")
         self.members: dict[str, list[TwoStages]] = {name: [] for name in run.config["identity"]["members"]}
@@ -450,7 +449,8 @@ class Predictor:
     ) -> Iterable[Opinion]:
         """Under torchrun the processes share the exams, and each has the whole `budget` for its own."""
         require_same_kind(scans, self.spec)
-        models = [partial(self._read, folds) for folds in self.members.values() if folds]
+        pixels = KeptPixels(room=500_000_000 if fractions or budget else 0)  # a cascade comes back to its exams
+        models = [partial(self._read, pixels, folds) for folds in self.members.values() if folds]
         if budget is not None:
             return team.merged(second_opinion(models, team.own(scans), budget=budget), len(scans))
         if fractions:
@@ -458,5 +458,5 @@ class Predictor:
         opinions = team.share(lambda scan: consensus([model(scan) for model in models]), scans)  # one decoding each
         return progress(opinions, "predicting", len(scans))
 
-    def _read(self, folds: list[TwoStages], scan: Scan) -> Opinion:
-        return consensus([model.read(self._pixels(scan, model.image_size), self.device) for model in folds])
+    def _read(self, pixels: KeptPixels, folds: list[TwoStages], scan: Scan) -> Opinion:
+        return consensus([model.read(pixels(scan, model.image_size), self.device) for model in folds])

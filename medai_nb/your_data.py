@@ -7,7 +7,7 @@ __all__ = ['FEWEST_PER_VALUE', 'MOST_VALUES', 'METHOD', 'MOST_RANKED_CLASSES', '
            'describe_facts', 'encode_fact', 'encode_facts', 'network', 'fit_decisions', 'conclude', 'measure',
            'Predictor']
 
-# %% ../nbs/06_your_data.ipynb #62f4a9e5
+# %% ../nbs/06_your_data.ipynb #fb00d6d7
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +17,7 @@ from scipy.special import expit
 
 from . import aptos, food
 from .classification.decisions import Decisions, Fitted
-from .classification.ensemble import OutOfFold, blend, chance_of_truth, fit_weights
+from .classification.ensemble import OutOfFold, blend, fit_weights
 from .classification.method import Method, linear_classifier
 from .classification.predictor import ImagePredictor
 from .data.facts import PREFIX, read_facts
@@ -92,7 +92,7 @@ def network(backbone: "ImageFeatures", spec: Spec) -> "Classifier":
 
 METHOD = Method(frame=frame, network=network, decode=decode, extras=encode_facts)
 
-# %% ../nbs/06_your_data.ipynb #ccac0c04
+# %% ../nbs/06_your_data.ipynb #6b26eb1d
 def fit_decisions(oof: OutOfFold, given: Fitted) -> dict[str, Any]:
     if given["task"] == "ordinal":
         return aptos.fit_grades(oof, fit_weights(oof))
@@ -102,7 +102,7 @@ def fit_decisions(oof: OutOfFold, given: Fitted) -> dict[str, Any]:
     if given["positive"]:
         chances = food.conclude(oof.members, {**given, **fitted})[f"p_{given['positive']}"].to_numpy()
         ill = oof.truth == given["classes"].index(given["positive"])
-        fitted["flag_from"] = threshold_at(given["sensitivity"], ill, chances)
+        fitted["flag_from"] = min(threshold_at(given["sensitivity"], ill, chances), 0.5)
     return fitted
 
 
@@ -129,7 +129,7 @@ def conclude(members: Mapping[str, np.ndarray], fitted: Fitted) -> pd.DataFrame:
     table.insert(0, "prediction", label_names(answers, classes))
     return table
 
-# %% ../nbs/06_your_data.ipynb #accbd0b5
+# %% ../nbs/06_your_data.ipynb #54696389
 MOST_RANKED_CLASSES = 20  # past this, an AUC for each class is slow and says little
 
 
@@ -150,9 +150,7 @@ def measure(truth: np.ndarray, table: pd.DataFrame, fitted: Fitted) -> dict[str,
     measures["balanced_accuracy"] = metrics.balanced_accuracy(truth, given == truth)
     if len(classes) <= MOST_RANKED_CLASSES:
         measures.setdefault("auc", metrics.mean_auc(marks, chances))
-    return measures | {
-        "log_loss": metrics.mean(metrics.log_losses(np.ones(len(truth)), chance_of_truth(chances, truth)))
-    }
+    return measures | {"log_loss": metrics.class_log_loss(truth, chances)}
 
 
 DECISIONS = Decisions(fit_decisions, conclude, measure)

@@ -92,3 +92,20 @@ def test_a_missing_radiograph_does_not_hide_a_damaged_one(tmp_path):
     second.write_bytes(second.read_bytes()[:-500])
     said = medai("check", "data", fails=True)
     assert all(text in said for text in (first.stem, second.name, "boxes"))
+
+
+def test_a_shortcut_to_one_label_of_many_is_a_warning(tmp_path):
+    rng = np.random.default_rng(0)
+    for number in range(400):
+        pixels = rng.integers(256, size=(60 if number % 20 == 7 else 40, 50, 3), dtype=np.uint8)
+        save_image(tmp_path / "data" / f"c{number % 20}" / f"{number}.png", pixels)
+    assert "For the label c7, it is 1.000" in medai("check", "data")
+
+
+def test_a_black_ct_slice_is_no_fault(tmp_path):
+    (tmp_path / "ct").mkdir()
+    save_image(tmp_path / "ct" / "top.png", np.zeros((32, 32, 3), np.uint8))
+    (tmp_path / "ct" / "slices.csv").write_text("exam_id,slice_index,file,bleed,swelling\n1,0,top.png,0,1\n")
+    said = medai("check", "ct", fails=True)
+    assert "label_column" in said
+    assert "1 fault(s)" in said

@@ -8,8 +8,9 @@ from pydicom import dcmread
 
 from medai_nb.data.layouts import rsna_pe as layout
 from medai_nb.data.layouts.ct import read_exams
-from medai_nb.data.scans import find_scans
+from medai_nb.data.scans import KeptPixels, find_scans
 from medai_nb.data.tables import read_table
+from medai_nb.demo import save_image
 from medai_nb.demo.rsna_pe import ct_dataset, write_demo
 from medai_nb.errors import DataError
 from medai_nb.presets.rsna_pe import PESettings
@@ -125,3 +126,16 @@ def test_what_is_not_plain_is_named(own, read, change, parameters, message):
     change(pd.read_csv(own / "slices.csv", dtype=str)).to_csv(own / "slices.csv", index=False)
     with pytest.raises(DataError, match=message):
         read(own, **parameters)
+
+
+def test_kept_pixels_stay_within_their_room(tmp_path):
+    for name in "abc":
+        save_image(tmp_path / name / "0.png", np.full((8, 8), ord(name), np.uint8))
+    first, second, third = find_scans(tmp_path)
+    pixels = KeptPixels(room=2 * 8 * 8)  # one exam of one int16 slice
+    expected = [pixels(scan, 8) for scan in (first, second, third)]
+    for file in tmp_path.rglob("*.png"):
+        file.unlink()
+    np.testing.assert_array_equal([pixels(first, 8), pixels(third, 8)], expected[::2])
+    with pytest.raises(DataError):
+        pixels(second, 8)

@@ -60,7 +60,12 @@ def test_the_task_follows_from_the_labels(read, heading, cells, parameters, task
 
 @pytest.mark.parametrize(
     ("cells", "positive"),
-    [("0 1 1 1 1 0", "1"), ("normal cyst cyst cyst cyst normal", "cyst"), ("cat dog cat cat cat dog", "dog")],
+    [
+        ("0 1 1 1 1 0", "1"),
+        ("normal cyst cyst cyst cyst normal", "cyst"),
+        ("cat dog cat cat cat dog", "dog"),
+        ("nevus melanoma melanoma melanoma melanoma nevus", "melanoma"),
+    ],
 )
 def test_the_positive_class_is_the_one_that_is_not_normal_or_else_the_rarer(read, cells, positive):
     assert read(column("label", cells))[1].positive == positive
@@ -195,3 +200,23 @@ def test_the_real_x_rays_need_no_parameters(samples, tmp_path, monkeypatch):
     patients = pd.read_csv(samples / "cxr" / "meta.csv", dtype=str).set_index("image_id")["PatientID"]
     assert (question.task, len(question.classes)) == ("classes", 4)
     assert data.cases.groupby(patients[data.cases["id"]].to_numpy())["group"].nunique().max() == 1
+
+
+def test_a_likely_positive_is_always_flagged():
+    rng = np.random.default_rng(0)
+    truth = rng.integers(2, size=200)
+    risk = np.abs(truth - rng.uniform(0, 0.2, 200))  # any threshold near a half separates them
+    table, _ = decide(truth, np.c_[1 - risk, risk], task="classes", classes=["no", "yes"], positive="yes")
+    assert list(table["flag"]) == list(truth == 1)
+
+
+def test_patient_folders_stay_whole_and_their_names_stay_out_of_the_ids(read):
+    data, _ = read(images=[f"{'ab'[n % 2]}/SECRET{n}/{view}.png" for n in range(6) for view in ("front", "side")])
+    assert list(data.cases.groupby("group").size()) == [2] * 6
+    assert data.cases["id"].is_unique
+    assert "SECRET" not in " ".join([*data.cases["id"], repr(data)])
+
+
+def test_one_folder_inside_each_class_is_not_a_patient(read):
+    data, _ = read(images=[f"{name}/{name}_photos/{n}.png" for name in "abcdef" for n in range(3)])
+    assert data.cases["group"].nunique() == 18

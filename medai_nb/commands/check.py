@@ -10,7 +10,7 @@ from typing import Any
 from medai_nb.commands import scratch_settings
 from medai_nb.data.dicom import claims_dicom, has, read_header
 from medai_nb.data.frames import read_frame, readable, squash
-from medai_nb.data.images import list_images
+from medai_nb.data.images import list_images, read_image
 from medai_nb.data.inputs import walk_files
 from medai_nb.data.layouts import ct, rsna_pe, siim_covid
 from medai_nb.data.layouts.own import read_own
@@ -31,7 +31,7 @@ def check_data(data: Path, parameters: Mapping[str, str], layout: str | None) ->
     with collecting_faults() as faults, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", DataWarning)
         try:
-            notebook, table_parameter, work = LAYOUTS[layout or _guess_layout(folder)]
+            notebook, table_parameter, work = LAYOUTS[layout := layout or _guess_layout(folder)]
             table = {table_parameter: data.name} if table_parameter and data.is_file() else {}
             with scratch_settings(
                 notebook, **{"data_dir": folder, "image_size": SIDE, **table, **parameters}
@@ -39,7 +39,8 @@ def check_data(data: Path, parameters: Mapping[str, str], layout: str | None) ->
                 check = work(folder, settings)
         except DataError as error:
             faults.append(str(error))
-            readable(list_images(folder), partial(read_frame, frame=squash, size=SIDE))
+            may_be_black = layout in ("ct", "series")  # a slice above the head
+            readable(list_images(folder), read_image if may_be_black else partial(read_frame, frame=squash, size=SIDE))
     check.warnings += dict.fromkeys(str(one.message) for one in caught if one.category is DataWarning)
     distinct = list(dict.fromkeys(faults))
     lines = [str(check), *(f"Fault: {fault}" for fault in distinct)]

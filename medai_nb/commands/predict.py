@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from medai_nb import team
-from medai_nb.commands import protect, scratch_settings
+from medai_nb.commands import protect, scratch_settings, settings_of
 from medai_nb.csv_files import write_table
 from medai_nb.data.frames import read_frame, readable, squash
 from medai_nb.data.layouts import rsna_pe, siim_covid
@@ -84,7 +84,7 @@ def _submission(model: Any, inputs: Sequence[Path], metadata: pd.DataFrame | Non
     folder = inputs[0].resolve() if len(inputs) == 1 and inputs[0].is_dir() else None
     folder = folder.parent if folder and folder.name == "test" else folder
     if model.run.kind == "rsna_pe":
-        cascade = cascade or {"fractions": model.run.ensemble.get("fractions", (1, 0.5, 0.5, 0.25))}
+        cascade = cascade or {"fractions": model.run.ensemble.get("fractions", settings_of("rsna_pe").fractions)}
         return _exam_submission(model, folder, inputs, cascade)
     if model.run.kind == "siim_covid":
         with scratch_settings("siim_covid") as settings:

@@ -16,7 +16,12 @@ MOST_GRADES = 20
 GRADE_HEADING = re.compile(r"grade|grading|level|severity|stage|score|diagnosis|rads", re.IGNORECASE)
 SEVERITIES = ("no", "none", "nodr", "normal", "healthy", "mild", "moderate", "severe", "proliferative", "proliferatedr")
 NOTHING_FOUND = ("", "nofinding", "nofindings", "none")
-NEGATIVE = re.compile(r"0|false|n|-|(no|non|not)\b.*|no_.*|non_.*|normal|healthy|benign|neg.*|control|absent", re.I)
+NEGATIVE = re.compile(r"0|false|n|-|(no|non|not|without)(\b|_).*|normal|healthy|benign|neg.*|control|absent", re.I)
+POSITIVE = re.compile(
+    r"1|true|y|yes|\+|pos|positive|present|ill|sick|.*(abnormal|malignan|cancer|tumou?r|disease|infect|fractur).*"
+    r"|.*(oma|itis|pathy|pneumonia|covid(-?19)?)",
+    re.I,
+)
 SEPARATORS = r"[|;]"
 
 
@@ -30,9 +35,9 @@ class Labels:
 
     @property
     def positive(self) -> str:
-        """Of two classes, the one to look for: the other has a name such as "normal", or else is the commoner."""
-        negative = [bool(NEGATIVE.fullmatch(name)) for name in self.classes]
-        return self.classes[negative.index(False) if sum(negative) == 1 else 1 - np.bincount(self.truth).argmax()]
+        """Of two classes, the one to look for: by names such as "normal" and "cancer", or else the rarer."""
+        first, second = (-1 if NEGATIVE.fullmatch(name) else bool(POSITIVE.fullmatch(name)) for name in self.classes)
+        return self.classes[int(second > first) if first != second else 1 - np.bincount(self.truth).argmax()]
 
 
 def tidy(names: pd.Series) -> pd.Series:

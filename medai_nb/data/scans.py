@@ -4,6 +4,7 @@ import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 import cv2
@@ -46,6 +47,22 @@ class Scan:
 
     def pixels(self, size: int) -> np.ndarray:
         return np.stack(list(thread_map(lambda ref: load_slice(ref.path, ref.frame, self.dicom, size), self.slices)))
+
+
+class KeptPixels:
+    """`Scan.pixels` for several readers: the latest exam stays decoded, and earlier ones while they fit in `room`."""
+
+    def __init__(self, room: int = 0):
+        self.room, self.latest = room, lru_cache(maxsize=1)(Scan.pixels)
+        self.kept: dict[tuple[Scan, int], np.ndarray] = {}
+
+    def __call__(self, scan: Scan, size: int) -> np.ndarray:
+        if (scan, size) in self.kept:
+            return self.kept[scan, size]
+        pixels = self.latest(scan, size)
+        if pixels.nbytes <= self.room:
+            self.kept[scan, size], self.room = pixels, self.room - pixels.nbytes
+        return pixels
 
 
 ScanInputs = str | Path | Iterable[str | Path]

@@ -85,7 +85,14 @@ def _add_shortcut(check: Check, source: str, features: np.ndarray, marks: pd.Dat
     guesses = guess_from(features[rows], truth, (rng.permutation(numbers.max() + 1) % 3)[numbers], trees=30)
     score = bootstrap(metrics.mean_auc(truth, guesses), numbers, resamples=200)
     sentence = f"{source} alone give a shortcut AUC of {score}, where chance is 0.5."
-    if score.low > 0.55:
+    is_clear, common = score.low > 0.55, np.flatnonzero(np.minimum((truth == 1).sum(0), (truth == 0).sum(0)) >= 20)
+    if not is_clear and truth.shape[1] > 2 and common.size:  # the mean can hide a shortcut to one label
+        each = {marks.columns[n]: metrics.known_auc(truth[:, n], guesses[:, n]) for n in common}
+        label = max(each, key=lambda name: each[name](np.ones(len(rows))))
+        # A higher bar, since the best of many is partly luck.
+        if is_clear := (best := bootstrap(each[label], numbers, resamples=200)).low > 0.7:
+            sentence += f" For the label {label}, it is {best}."
+    if is_clear:
         check.warnings.append(f"{sentence} A network may lean on that, and score lower elsewhere.")
     elif np.isfinite(score.value):
         check.facts.append(sentence)

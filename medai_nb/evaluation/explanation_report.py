@@ -70,7 +70,10 @@ def right_and_wrong(data: Pictures, oof: OutOfFold, probabilities: np.ndarray, c
     """(row, predicted class) for right predictions of middling confidence, then for the most confident wrong ones."""
     cases = pd.DataFrame({"sure": probabilities.max(1), "given": probabilities.argmax(1)}, oof.rows).dropna()
     right = indicators(data.truth[cases.index], len(data.classes))[np.arange(len(cases)), cases["given"]] == 1
-    typical = (cases["sure"][right] - cases["sure"][right].quantile(0.3)).abs().sort_values(kind="stable")
+    # The commonest class is usually "healthy", for which no region is evidence.
+    telling = right & (cases["given"] != cases["given"].mode().get(0))
+    sure = cases["sure"][telling if telling.any() else right]
+    typical = (sure - sure.quantile(0.3)).abs().sort_values(kind="stable")
     ranked = typical.index, cases["sure"][~right].sort_values(ascending=False, kind="stable").index
     return [(row, int(cases["given"][row])) for rows in ranked for row in showable(data.cases["path"][rows], count)]
 

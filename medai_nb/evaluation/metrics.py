@@ -62,6 +62,11 @@ def log_losses(truth: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
     return -(truth * np.log(clipped) + (1 - truth) * np.log1p(-clipped))
 
 
+def class_log_loss(truth: np.ndarray, probabilities: np.ndarray) -> Metric:
+    """`truth` has class numbers, and `probabilities` a column for each class."""
+    return mean(log_losses(np.ones(len(truth)), probabilities[np.arange(len(truth)), truth]))
+
+
 def confusion(truth: np.ndarray, predicted: np.ndarray, n_classes: int, counts: np.ndarray | None = None) -> np.ndarray:
     """Rows are the truth and columns the prediction, over every class, whether or not it occurs."""
     return np.bincount(truth * n_classes + predicted, counts, n_classes**2).reshape(n_classes, n_classes)

@@ -146,7 +146,7 @@ class Run:
                 content = table.to_csv(index=False, lineterminator="\n").encode()
                 team.by_first(lambda: write_sealed(memo, content))
             team.by_first(lambda: write_text(self.folder / "submission.csv", content.decode()))
-        return pd.read_csv(io.BytesIO(content), dtype=str, keep_default_na=False, nrows=5)
+        return pd.read_csv(io.BytesIO(content), dtype={0: str}, keep_default_na=False, nrows=5).round(3)
 
     def _write(self, stage: str, members: list[SavedMember], results: Results) -> None:
         folds = sorted({member.fold for member in members})

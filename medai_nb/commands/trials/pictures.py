@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from medai_nb.classification.ensemble import OutOfFold, blend, chance_of_truth
+from medai_nb.classification.ensemble import OutOfFold, blend
 from medai_nb.classification.predictor import ImagePredictor, over_frames
 from medai_nb.commands.trials import Renames
 from medai_nb.data.folds import link_groups
@@ -72,8 +72,8 @@ class PictureTrial:
         truth = self.truth[rows]
         measures = self.model.decisions.measure(truth, answers, self.model.run.ensemble)
         if "accuracy" in measures:  # the score that recalibrating improves
-            right = chance_of_truth(answers[[f"p_{name}" for name in self.model.classes]].to_numpy(), truth)
-            measures["log_loss"] = metrics.mean(metrics.log_losses(np.ones(len(right)), right))
+            chances = answers[[f"p_{name}" for name in self.model.classes]].to_numpy()
+            measures["log_loss"] = metrics.class_log_loss(truth, chances)
         return {name: bootstrap(metric, self.cases["group"].to_numpy()[rows]) for name, metric in measures.items()}
 
     def _classes(self) -> np.ndarray:

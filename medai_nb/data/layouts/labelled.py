@@ -26,7 +26,7 @@ LABEL_COLUMNS = (
 LINK_COLUMNS = ("lesion_id", "case_id", "StudyInstanceUID", "study_id", "exam_id")  # each is of a single patient
 SPLIT_COLUMNS = ("split", "set", "subset", "partition", "fold")
 NOT_LABELS = (*ID_COLUMNS, *PATIENT_COLUMNS, *LINK_COLUMNS, *SPLIT_COLUMNS, *sum(COLUMNS.values(), ()))
-FEWEST_PATIENT_FOLDERS = 10
+FEWEST_PATIENT_FOLDERS = 5
 
 
 @dataclass
@@ -183,15 +183,30 @@ def _from_folders(folder: Path) -> Listing:
             f"{folder} needs a folder of images for each class, or a table with a file column "
             f"({first_few(ID_COLUMNS)}; or set id_column) and a label column."
         )
+    if _has_patient_folders(cells):
+        cells = cells.rename(columns={"subfolder": "patient"}).assign(file=_without_patients(cells))
     short = cells["file"].map(without_extension)
     rows = pd.DataFrame({"id": short.mask(short.duplicated(keep=False), cells["file"]), "path": [f for _, f in found]})
     choices = ["The label is the folder."]
-    if cells["subfolder"].nunique() >= FEWEST_PATIENT_FOLDERS:
-        cells = cells.rename(columns={"subfolder": "patient"})
     if unused := [below.name for below in pooling.subfolders(folder) if root != folder and below != root]:
         choices.append(f"Only {root.name} is trained on and scored, not {first_few(unused)}.")
     table = Table(root, cells)
     return Listing(rows, Joined(table), [(table, "label")], choices=choices, unlisted=pooling.images_in(root))
+
+
+def _has_patient_folders(cells: pd.DataFrame) -> bool:
+    """Not `train` and `val` in each class, nor the one folder that unpacking an archive leaves."""
+    below = cells["subfolder"][cells["subfolder"] != ""]
+    return below.nunique() >= FEWEST_PATIENT_FOLDERS and below.groupby(cells["label"]).nunique().median() > 1
+
+
+def _without_patients(cells: pd.DataFrame) -> list[str]:
+    """Ids are saved in the run, so a patient's folder becomes a number."""
+    numbers, names = pd.factorize(cells["subfolder"], sort=True)[0], []
+    for file, patient, number in zip(cells["file"], cells["subfolder"], numbers, strict=True):
+        label, _, rest = file.partition("/")
+        names.append(f"{label}/patient{number}/{rest.partition('/')[2]}" if patient else file)
+    return names
 
 
 def _add_patients(listing: Listing, settings: Settings) -> None:

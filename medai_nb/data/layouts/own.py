@@ -54,7 +54,7 @@ def read_own(folder: Path, settings: OwnSettings, frame: Frame) -> tuple[Picture
     notes = [
         *listing.choices,
         f"There are {len(labels.classes)} {TASKS[labels.task]}: {first_few(labels.classes, 12)}."
-        + f" The positive one is {positive}." * bool(positive),
+        + f" The positive one is {positive}; `positive` changes that." * bool(positive),
         f"The metadata are {', '.join(_kinds(facts))}." if facts else "No metadata are used.",
         *_telling_facts(facts, labels),
     ]
