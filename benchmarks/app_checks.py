@@ -1,6 +1,6 @@
 """A melanoma run behind `medai serve`: its speed, and how often photos of something else are turned away.
 
-python benchmarks/app_checks.py RUN LESION_PHOTO [FOLDER_OF_OTHER_PHOTOS]
+python -m benchmarks.app_checks RUN LESION_PHOTO [FOLDER_OF_OTHER_PHOTOS]
 """
 
 import re

@@ -129,17 +129,19 @@ def stability_of(masks: np.ndarray, asked: np.ndarray, answers: np.ndarray) -> f
     halves = max(0.0, np.corrcoef(maps)[0, 1]) if min(map(np.std, maps)) > 1e-12 else 0.0
     return float(2 * halves / (1 + halves))
 
-# %% ../nbs/05_food.ipynb #b95422c8
+# %% ../nbs/05_food.ipynb #be222d15
 Predict = Callable[[np.ndarray], np.ndarray]
 
 
 def _ask(
     predict: Predict, image: np.ndarray, hidden: np.ndarray, segments: np.ndarray, masks: np.ndarray
 ) -> np.ndarray:
-    answers = []
-    for start in range(0, len(masks), 32):
-        shown = masks[start : start + 32].view(np.uint8)[:, segments]
-        copies = np.stack([cv2.copyTo(image, mask, hidden.copy()) for mask in np.ascontiguousarray(shown)])
+    answers, at_once = [], int(np.clip(2**23 // segments.size, 1, 32))  # fewer of a large image
+    for start in range(0, len(masks), at_once):
+        part = masks[start : start + at_once].view(np.uint8)
+        copies = np.repeat(hidden[None], len(part), axis=0)
+        for copy, mask in zip(copies, part, strict=True):
+            cv2.copyTo(image, mask.take(segments), copy)
         answers.append(np.asarray(predict(copies), float))
         if answers[-1].ndim != 2 or len(answers[-1]) != len(copies) or not (abs(answers[-1] - 0.5) <= 0.5001).all():
             raise ValueError("predict must return probabilities from 0 to 1, shaped (images, classes).")
