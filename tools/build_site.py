@@ -19,7 +19,7 @@ API = {
     "medai_nb.classification.predictor": "ImagePredictor.predict ImagePredictor.stream",
     "medai_nb.aptos": "preprocess encode_ordinal grade_probabilities quadratic_kappa",
     "medai_nb.rsna_pe": "WSO second_opinion make_consistent weighted_log_loss Predictor.predict",
-    "medai_nb.siim_covid": "weighted_boxes_fusion weighted_boxes_fusion_batch none_probability Predictor.predict",
+    "medai_nb.siim_covid": "weighted_boxes_fusion weighted_boxes_fusion_batch none_probability",
     "medai_nb.melanoma": "weighted_auc predictive_values typology_angle",
     "medai_nb.food": "explain deletion_curve",
 }
@@ -50,6 +50,16 @@ def api_reference() -> nbformat.NotebookNode:
     )
 
 
+def as_page(file: Path) -> nbformat.NotebookNode:
+    # Of an exported cell nbdev shows only the signature, and here the code is the lesson.
+    text = file.read_text().replace("#| export\\n", "").replace("](../docs/", "](docs/")
+    notebook = nbformat.reads(text, as_version=4)
+    # Of the first cell it keeps only the title and the motto.
+    title, motto, introduction = notebook.cells[0].source.split("\n\n", 2)
+    notebook.cells[:1] = map(new_markdown_cell, (f"{title}\n\n{motto}", introduction))
+    return notebook
+
+
 def main() -> None:
     if not shutil.which("quarto"):
         sys.exit("The site needs Quarto on the PATH: see https://quarto.org/docs/get-started/")
@@ -65,9 +75,7 @@ def main() -> None:
         (site / "pyproject.toml").write_text(settings)
         (pages / "_quarto.yml").write_text(QUARTO)
         for file in ROOT.glob("nbs/*.ipynb"):
-            # `exports` shows a cell's code, which is the lesson; `export` would show only its signature.
-            text = file.read_text().replace("#| export\\n", "#| exports\\n").replace("](../docs/", "](docs/")
-            (pages / file.name).write_text(text)
+            nbformat.write(as_page(file), pages / file.name)
         nbformat.write(api_reference(), pages / "api.ipynb")
         environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
         subprocess.run(["nbdev-docs", "--n-workers", "0"], cwd=site, env=environment, check=True)

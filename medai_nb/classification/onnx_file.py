@@ -15,6 +15,7 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
+from medai_nb.classification.networks import channels_first, view
 from medai_nb.classification.predictor import LoadedMembers
 from medai_nb.errors import RunError
 from medai_nb.inference.saved import Spec
@@ -39,8 +40,10 @@ class _Graph(nn.Module):
         for network, (name, views, (image, *extras)) in zip(self.networks, self.plan, strict=True):
             model: Any = network
             if (source := (id(model.backbone), image, views)) not in features:
-                features[source] = model.backbone.views(given[image], views)
-            answers = [model.head(features[source][:, view], *map(given.get, extras)) for view in range(views)]
+                # The views are one batch, since tracing a large backbone takes a minute each time.
+                batch = torch.cat([view(channels_first(given[image]), number) for number in range(views)])
+                features[source] = model.backbone(batch).unflatten(0, (views, -1))
+            answers = [model.head(of_view, *map(given.get, extras)) for of_view in features[source].unbind()]
             logits[name] = [*logits.get(name, []), *answers]
         return tuple(torch.stack(answers, dim=1) for answers in logits.values())
 
