@@ -3,6 +3,8 @@
 Alone, every function here does the plain thing, and Accelerate is never imported.
 """
 
+import atexit
+import gc
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -27,10 +29,18 @@ def join(device: str) -> None:
     """Meet the other processes, if torchrun started this one."""
     global _state
     if _state is None and "LOCAL_RANK" in os.environ and int(os.environ.get("WORLD_SIZE", 1)) > 1:
-        import torch
+        import torch.distributed.nn  # before the group exists, or its default arguments keep that alive for ever
         from accelerate import PartialState
 
         _state = PartialState(cpu=device in ("cpu", "mps") or not torch.cuda.is_available(), timeout=PATIENCE)
+        if _state.device.type == "cpu":
+            atexit.register(_leave, _state)
+
+
+def _leave(state: Any) -> None:
+    """Join Gloo's threads. One that frees a tensor while Python shuts down aborts the process."""
+    gc.collect()  # a finished learner still holds the process group
+    state.destroy_process_group()
 
 
 def size() -> int:

@@ -1,6 +1,9 @@
 """Run alone and under torchrun: a network without batch norm or dropout, so that both must end on the same weights."""
 
+import atexit
+import os
 import sys
+import time
 from collections import OrderedDict
 from pathlib import Path
 
@@ -13,6 +16,14 @@ from medai_nb.runs.stages import Job
 from medai_nb.training.devices import EXACT
 from medai_nb.training.feeds import Feed
 from medai_nb.training.loop import Schedule, fit
+
+
+@atexit.register  # first, so that it runs last
+def fail_if_gloo_outlives_python():
+    time.sleep(0.2)  # a joined thread stays listed for a moment
+    if any("gloo" in name.read_text() for name in Path("/proc/self/task").glob("*/comm")):
+        os._exit(3)
+
 
 team.join("cpu")
 torch.manual_seed(0)
