@@ -5,7 +5,7 @@ NOTEBOOKS := $(wildcard nbs/0*.ipynb)
 # An executed copy of a notebook under nbs/ must never regenerate a module.
 EXPORT := $(BIN)/nbdev-export --file-glob '0*.ipynb'
 
-.PHONY: run test lint lab export outputs bench docs
+.PHONY: run test lint lab export outputs bench results docs
 
 run: $(INSTALLED)
 	$(BIN)/papermill nbs/02_rsna_pe.ipynb out.ipynb -p fold 0
@@ -24,6 +24,10 @@ lint: $(INSTALLED)
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks $(ONLY)
 
+# Hours on two cores, with the real samples. `make results ONLY="retina_fast"` runs some.
+results: $(INSTALLED)
+	$(BIN)/python -m benchmarks.results $(ONLY)
+
 lab: $(INSTALLED)
 	$(BIN)/jupyter lab nbs
 
@@ -34,13 +38,13 @@ export: $(INSTALLED)
 	$(BIN)/ruff format nbs
 	$(EXPORT)
 
-# Refresh the demo outputs that are committed in the notebooks.
+# Refresh the demo outputs that are committed in the notebooks, also of the cells that batch runs skip.
 outputs: export
-	TQDM_DISABLE=1 $(BIN)/jupyter execute --inplace $(NOTEBOOKS) nbs/index.ipynb
+	TQDM_DISABLE=1 $(BIN)/jupyter execute --inplace --NbClientApp.skip_cells_with_tag=none $(NOTEBOOKS) nbs/index.ipynb
 	$(BIN)/nbdev-clean
 
 $(INSTALLED): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit("medai_nb needs Python 3.11 or later" if sys.version_info < (3, 11) else 0)'
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,heic]'
 	touch $@

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import httpx
 
-from medai_nb.data.images import list_images
+from medai_nb.io.images import list_images
 
 
 def main(run: str, lesion: str, others: str = "") -> None:

@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
@@ -12,29 +12,31 @@ import pandas as pd
 import torch
 from sklearn.metrics import cohen_kappa_score, roc_auc_score
 from torch import Tensor
-from torch.nn import functional
 
-from medai_nb.classification.ensemble import OutOfFold
-from medai_nb.classification.members import Lesson, train_classifier
-from medai_nb.classification.method import Method
-from medai_nb.data.frames import squash
-from medai_nb.data.layouts.own import read_own
-from medai_nb.evaluation.intervals import Score, bootstrap
-from medai_nb.presets.classifiers import DINO_SMALL, FROZEN, ClassifierMember
+from medai_nb.data.layouts.images import read_images
+from medai_nb.data.resize import squash
+from medai_nb.evaluation.checks import Check
+from medai_nb.evaluation.intervals import Score, estimate
+from medai_nb.evaluation.out_of_fold import OutOfFold
+from medai_nb.food import Food
+from medai_nb.presets.classifiers import DINO_SMALL, FROZEN
+from medai_nb.presets.food import FoodMember
 from medai_nb.presets.your_data import OwnSettings
-from medai_nb.runs.run import Results, Run
+from medai_nb.report.page import Results
+from medai_nb.runs.run import Run
 from medai_nb.training.augment import chance, jitter, sometimes, uniform, warp
 
 RESNET, SIZE = "resnet18.a1_in1k", 224
 # fastai's fine_tune: one epoch of the head, then half the rate, with the backbone lower still.
-TUNED = ClassifierMember(
+TUNED = FoodMember(
     name="tuned", arch=RESNET, image_size=SIZE, head_epochs=1, epochs=4, lr=4e-3, backbone_lr=0.25, batch_size=32
 )
-ON_FEATURES = ClassifierMember(name="frozen", arch=DINO_SMALL, image_size=SIZE, **FROZEN)
+ON_FEATURES = FoodMember(name="frozen", arch=DINO_SMALL, image_size=SIZE, **FROZEN)
 
 
 class BenchSettings(OwnSettings):
-    presets: ClassVar[Mapping[str, tuple[Any, ...]]] = {"fast": (TUNED, ON_FEATURES)}
+    notebook: ClassVar[str] = "food"
+    presets: ClassVar[Mapping[str, tuple[Any, ...]]] = {"fast": (TUNED, ON_FEATURES), "demo": (TUNED,)}
     preset_defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
 
 
@@ -54,28 +56,39 @@ class Outcome:
             "kappa": lambda counts: cohen_kappa_score(truth, given, weights="quadratic", sample_weight=counts),
             "AUC": lambda counts: roc_auc_score(truth, chances[:, 1], sample_weight=counts),
         }
-        return bootstrap(measures[metric], valid["group"].to_numpy(), resamples=200)
+        return estimate(measures[metric], valid["group"].to_numpy(), resamples=200)
 
 
-def like_aug_transforms(images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-    """fastai's defaults: a mirror, 10 degrees, a zoom of 1.1, a warp, and a fifth more or less light."""
-    bend = uniform(images, 0, 0.02) * chance(images, 0.75)
-    images = warp(images, degrees=10, zoom=(1, 1.1), mirror=chance(images, 0.5), distort=bend, fill=None)
-    return sometimes(images, 0.75, partial(jitter, gain=(0.8, 1.25), offset=25)).clamp(0, 255), labels
+class Plain(Food):
+    """A linear head, and no report."""
+
+    def augment(self, images: Tensor, *rest: Any, spec: Any) -> tuple[Tensor, ...]:
+        """fastai's defaults: a mirror, 10 degrees, a zoom of 1.1, a warp, and a fifth more or less light."""
+        bend = uniform(images, 0, 0.02) * chance(images, 0.75)
+        images = warp(images, degrees=10, zoom=(1, 1.1), mirror=chance(images, 0.5), distort=bend, fill=None)
+        return sometimes(images, 0.75, partial(jitter, gain=(0.8, 1.25), offset=25)).clamp(0, 255), *rest
+
+    def summarise(self, run: Any, members: list[Any]) -> Results:
+        unchanged = {"slope": 1, "offsets": [0] * len(run.data.classes)}
+        return Results(
+            members[0].oof,
+            {},
+            [],
+            {"classes": run.data.classes, "weights": {members[0].name: 1}, "calibration": unchanged},
+        )
 
 
 def ours(folder: Path, scratch: Path, member: str, **parameters: Any) -> Outcome:
-    """From an empty cache to a saved run: checks, copies, folds, caching, training and validation."""
+    """From an empty cache to a saved run: copies, folds, caching, training and validation."""
     for place in ("cache", "run"):
         shutil.rmtree(scratch / place, ignore_errors=True)
     places = {"data_dir": folder, "cache_dir": scratch / "cache", "out_dir": scratch / "run"}
     settings = BenchSettings.of(**places, members=member, task="classes", metadata_columns="none", **parameters)
-    data, _ = read_own(folder, settings, squash)
-    run, method = Run(settings, data), Method()
-    lesson = Lesson(lambda rows: (data.labels[rows],), functional.cross_entropy, like_aug_transforms)
-    stage = run.train(lambda job: train_classifier(job, data, method, lesson), probe=method.probe)
-    oof = OutOfFold.gather(stage.finished(), data)
-    run.publish(stage, lambda members: Results(members[0].oof, {}, [], {"weights": {member: 1.0}}))
+    data = read_images(folder, settings, squash)
+    run = Run(Plain(), settings, replace(data, test=None), Check())
+    run.fit()
+    run.publish()
+    oof = OutOfFold.gather(run.members, data)
     return Outcome(run, data.cases.assign(valid=run.fold_of == 0), oof.members[member])
 
 

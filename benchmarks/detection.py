@@ -12,14 +12,15 @@ from torchvision.models.detection.backbone_utils import _resnet_fpn_extractor
 from torchvision.ops.feature_pyramid_network import LastLevelP6P7
 
 from benchmarks.common import Bench, Row, timed
-from medai_nb.data.box_text import parse_opacities
 from medai_nb.data.layouts.siim_covid import read_train
 from medai_nb.data.radiographs import Radiographs
-from medai_nb.detection.members import probe, train_detector
-from medai_nb.evaluation.intervals import bootstrap
+from medai_nb.evaluation.checks import Check
+from medai_nb.evaluation.intervals import estimate
 from medai_nb.evaluation.precision import box_ap
+from medai_nb.io.boxes import parse_opacities
 from medai_nb.presets.siim_covid import CovidMember, CovidSettings
 from medai_nb.runs.run import Run
+from medai_nb.siim_covid import Covid
 
 ARCH, SIZE, EPOCHS, BATCH = "resnet18.a1_in1k", 192, 4, 16
 YOLO = CovidMember(
@@ -28,20 +29,20 @@ YOLO = CovidMember(
 
 
 class BenchSettings(CovidSettings):
-    presets: ClassVar[Mapping[str, tuple[Any, ...]]] = {"fast": (YOLO,)}
+    presets: ClassVar[Mapping[str, tuple[Any, ...]]] = {"fast": (YOLO,), "demo": (YOLO,)}
 
 
 def ours(bench: Bench) -> tuple[Run, Radiographs, list[np.ndarray]]:
     folder = bench.data("cxr")
     settings = BenchSettings.of(data_dir=folder, cache_dir=bench.scratch / "cache", out_dir=bench.scratch / "run")
     data = read_train(folder, settings)
-    run = Run(settings, data)
-    (saved,) = run.train(lambda job: train_detector(job, data, settings.machine), probe=probe).finished()
+    run = Run(Covid(), settings, data, Check())
+    (saved,) = run.train_stage(run.task.train_member, probe=run.task.probe).finished()
     return run, data, list(saved.oof["opacities"].map(parse_opacities))
 
 
 def fcos(run: Run, data: Radiographs) -> list[np.ndarray]:
-    """As torchvision builds it, in float32 with mirroring. It is given our cached frames and one-cycle AdamW."""
+    """As torchvision builds it, in float32 with mirroring. It is given our cached images and one-cycle AdamW."""
     torch.manual_seed(0)
     trunk, where = resnet18(), run.device.where
     trunk.load_state_dict(timm.create_model(ARCH, pretrained=True).state_dict())
@@ -52,7 +53,7 @@ def fcos(run: Run, data: Radiographs) -> list[np.ndarray]:
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 5e-4, total_steps=EPOCHS * steps)
 
     def pixels(rows: np.ndarray) -> list[torch.Tensor]:
-        return list(torch.from_numpy(data.pictures.frames[rows]).to(where).permute(0, 3, 1, 2) / 255)
+        return list(torch.from_numpy(data.images[rows]).to(where).permute(0, 3, 1, 2) / 255)
 
     for rows in (part for _ in range(EPOCHS) for part in np.array_split(rng.permutation(train), steps)):
         images, targets = pixels(rows), []
@@ -76,6 +77,6 @@ def compare(bench: Bench) -> Iterator[Row]:
     slow, theirs = timed(fcos, run, data)
     valid = np.flatnonzero(run.fold_of == 0)
     truth, groups = [data.boxes[row] for row in valid], data.cases["group"].to_numpy()[valid]
-    mine, peer = (bootstrap(box_ap(truth, found), groups) for found in (own, theirs))
+    mine, peer = (estimate(box_ap(truth, found), groups) for found in (own, theirs))
     agreement = f"AP {mine.value:.3f} against {peer}"
     yield Row("Train a detector on X-rays", "torchvision FCOS", slow, quick, agreement, mine.value >= peer.low)

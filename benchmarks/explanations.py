@@ -9,10 +9,10 @@ import torch
 from lime.lime_image import LimeImageExplainer
 
 from benchmarks.common import Bench, Row, timed
-from medai_nb.data.frames import squash
-from medai_nb.evaluation.explanation import Explanation
+from medai_nb.data.resize import squash
+from medai_nb.explain.explanation import Explanation
 from medai_nb.food import Predict, explain, mean_colours
-from medai_nb.inference.quick import quick_predictor
+from medai_nb.training.as_function import image_function
 
 model = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
 MEAN, STD = torch.tensor([0.485, 0.456, 0.406]).view(3, 1, 1), torch.tensor([0.229, 0.224, 0.225]).view(3, 1, 1)
@@ -45,7 +45,7 @@ def compare(bench: Bench) -> Iterator[Row]:
         slow, _ = timed(LimeImageExplainer().explain_instance, image, in_float32)
         quick, ours = timed(explain, model, image)
         # Both use the quick precision, or the reference would take five minutes an image.
-        reference, stock = (stock_weights(quick_predictor(model), ours, count, count) for count in (10_000, 1000))
+        reference, stock = (stock_weights(image_function(model), ours, count, count) for count in (10_000, 1000))
         mine, theirs = (np.linalg.norm(one - reference) / np.linalg.norm(reference) for one in (ours.weights, stock))
         yield Row(
             f"LIME, {name}", "lime, defaults", slow, quick, f"error {mine:.2f} against {theirs:.2f}", mine <= theirs

@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from medai_nb.csv_files import write_csv
-from medai_nb.data.box_text import rescale
 from medai_nb.data.layouts.siim_covid import read_train
-from medai_nb.data.prediction_files import label_table
-from medai_nb.data.tables import find_table
+from medai_nb.io.box_files import label_table
+from medai_nb.io.boxes import rescale
+from medai_nb.io.tables import find_table
 from medai_nb.presets.siim_covid import CovidSettings
 
 

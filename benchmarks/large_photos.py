@@ -8,9 +8,8 @@ import numpy as np
 from benchmarks.classifiers import ours, stock_fastai
 from benchmarks.common import Bench, Row, timed
 from benchmarks.training import row
-from medai_nb.data.images import list_images, read_image
-from medai_nb.data.layouts.pooling import named_split, subfolders
 from medai_nb.demo import save_image
+from medai_nb.io.images import list_images, read_image
 
 
 def compare(bench: Bench) -> Iterator[Row]:
@@ -18,7 +17,7 @@ def compare(bench: Bench) -> Iterator[Row]:
 
     food = bench.data("food")
     grain = np.random.default_rng(0).integers(0, 5, (3000, 4000, 3), np.uint8)  # or the files would be too easy
-    for dish in subfolders(named_split(food, "train") or food)[:4]:
+    for dish in sorted((food / "train").glob("*/"))[:4]:
         for file in list_images(dish)[:40]:
             large = cv2.add(cv2.resize(read_image(file), (4000, 3000)), grain)
             save_image(bench.scratch / "large" / dish.name / f"{file.stem}.jpg", large)

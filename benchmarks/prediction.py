@@ -7,17 +7,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
 from PIL import Image
 from torch.utils.data import DataLoader
 from torchvision import transforms
 
-from benchmarks.classifiers import SIZE, ours
+from benchmarks.classifiers import SIZE, Plain, ours
 from benchmarks.common import Bench, Row, in_turns
-from medai_nb.classification.method import Method
-from medai_nb.classification.predictor import LoadedMembers, over_frames
-from medai_nb.inference.saved import SavedRun
+from medai_nb.data.decoding import read_resized
+from medai_nb.data.resize import squash
+from medai_nb.runs.folder import SavedRun
+from medai_nb.runs.predictor import Predictor
 from medai_nb.training.devices import Device
 
 TO_TENSOR = transforms.Compose([transforms.Resize((SIZE, SIZE)), transforms.ToTensor()])
@@ -36,22 +36,21 @@ def with_timm(model: Any, files: Any, where: torch.device, load: Any = load_batc
     return torch.cat(answers).numpy()
 
 
-def with_ours(members: LoadedMembers, files: list[Path]) -> np.ndarray:
-    def read(frames: list[np.ndarray], rows: slice) -> np.ndarray:
-        return members.member_probabilities(frames, pd.DataFrame(index=range(len(frames))))["tuned"]
-
-    return np.concatenate(list(over_frames(read, members.read_frame, files)))
+def with_ours(model: Predictor, files: list[Path]) -> np.ndarray:
+    return model.predict(files).filter(regex="^p_").to_numpy()
 
 
 def compare(bench: Bench) -> Iterator[Row]:
     trained = ours(bench.data("food"), bench.scratch, "tuned", epochs=1)
     files, device = list(trained.cases["path"][trained.cases["valid"]]), trained.run.device
     for own in dict.fromkeys([device, Device(device.where, torch.float32)]):
-        members = LoadedMembers(SavedRun(trained.run.folder).members, own, Method())
-        plain = copy.deepcopy(members.models[0][2]).to(memory_format=torch.contiguous_format)
-        works = partial(with_timm, plain, files, own.where), partial(with_ours, members, files)
+        model = Predictor(SavedRun(trained.run.folder), Plain(), own)
+        plain = copy.deepcopy(model.ensemble.members[0].model).to(memory_format=torch.contiguous_format)
+        works = partial(with_timm, plain, files, own.where), partial(with_ours, model, files)
         # On the same pixels: the two loaders resize with different filters, which also sways close calls.
-        frames = torch.from_numpy(np.stack(list(map(members.read_frame, files)))).permute(0, 3, 1, 2) / 255
-        difference = np.abs(with_timm(plain, frames, own.where, torch.stack) - works[1]()).max(1)
+        pixels = (
+            torch.from_numpy(np.stack([read_resized(file, squash, SIZE) for file in files])).permute(0, 3, 1, 2) / 255
+        )
+        difference = np.abs(with_timm(plain, pixels, own.where, torch.stack) - works[1]()).max(1)
         agreement = f"probabilities within {difference.mean():.3f} on average", difference.mean() < 0.02
         yield Row(f"Predict {len(files)} files, {own}", "timm float32, PIL", *in_turns(*works, rounds=3), *agreement)

@@ -13,8 +13,8 @@ import SimpleITK
 from pydicom.pixels import apply_modality_lut
 
 from benchmarks.common import Bench, Row, in_turns
-from medai_nb.data.series import read_series
 from medai_nb.demo.rsna_pe import write_demo
+from medai_nb.io.series import read_series
 from medai_nb.threads import thread_count
 
 

@@ -2,22 +2,23 @@
 
 Modules:
 
-- `medai_nb.detection.views`: Other views of an image, with the boxes moved to match: at random in training, and fixed at test time.
 - `medai_nb.evaluation.calibration`: Turning scores into probabilities, and probabilities into decisions.
-- `medai_nb.inference.photo_quality`: Telling a blurred, hazy, too bright or too dark photo from a usable one."""
+- `medai_nb.evaluation.fusion`: Weighted boxes fusion, compiled by Numba. The X-ray notebook has the short version, and a test holds them equal.
+- `medai_nb.models.detection.views`: Other views of an image, with the boxes moved to match.
+- `medai_nb.models.photo_quality`: Telling a blurred, hazy, too bright or too dark photo from a usable one."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from medai_nb.data.images import read_image
-    from medai_nb.data.series import read_series
-    from medai_nb.recipes import load
+    from medai_nb.api import load, train
+    from medai_nb.io.images import read_image
+    from medai_nb.io.series import read_series
 
-__version__ = "0.2.0"
-__all__ = ["load", "read_image", "read_series"]
+__version__ = "0.3.0"
+__all__ = ["load", "read_image", "read_series", "train"]
 
-_HOMES = {"load": "recipes", "read_image": "data.images", "read_series": "data.series"}
+_HOMES = {"load": "api", "train": "api", "read_image": "io.images", "read_series": "io.series"}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,10 +1,13 @@
 """Faults that a user can mend. Each message names the cause and, where there is one, the fix."""
 
+import shlex
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from difflib import get_close_matches
+
+ANSWER_INDENT = "    "
 
 _collected: ContextVar[list[str] | None] = ContextVar("faults", default=None)
 
@@ -29,6 +32,16 @@ class DataWarning(UserWarning):
     """The data can be used, but something about them deserves a look."""
 
 
+def as_options(parameters: Mapping[str, object]) -> str:
+    """Parameters as a shell takes them."""
+    return " ".join(f"-p {name} {shlex.quote(str(value))}" for name, value in parameters.items())
+
+
+def question(problem: str, answers: Iterable[Mapping[str, object]]) -> DataError:
+    """For data that allow several readings: each answer becomes a line to paste."""
+    return DataError("\n".join([problem, *(f"{ANSWER_INDENT}{as_options(answer)}" for answer in answers)]))
+
+
 def warn(message: str) -> None:
     warnings.warn(message, DataWarning, stacklevel=2)
 
@@ -44,7 +57,7 @@ def raise_together(faults: Iterable[str]) -> None:
     """One error for many faulty files, so that they can be mended in one go."""
     faults = list(faults)
     if faults:
-        count = f"{len(faults)} faults: " * (len(faults) > 1)
+        count = f"{len(faults)} faults: " if len(faults) > 1 else ""
         raise DataError(count + first_few(faults, 20, " "))
 
 

@@ -4,14 +4,29 @@ import glob
 import json
 import os
 import shutil
+import tempfile
 import uuid
-import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
+
+from medai_nb.errors import SettingsError
+
+SIGNATURE = "Drawn by medai_nb"  # in the pictures that may be drawn over
+
+
+def require_writable(folder: Path, parameter: str) -> None:
+    """Find out now, rather than in the middle of the work. The folder is not made yet."""
+    try:
+        with tempfile.TemporaryFile(dir=next(place for place in (folder, *folder.parents) if place.exists())):
+            pass
+    except OSError as error:
+        raise SettingsError(
+            f"Nothing can be written to {folder} ({error.strerror}). Set {parameter} to a folder that you may write to."
+        ) from None
 
 
 @contextmanager
@@ -47,6 +62,17 @@ def locked(path: Path) -> Iterator[None]:
         lock.release()
 
 
+def any_lock_is_held(folder: Path) -> bool:
+    """Whether another process holds something directly inside `folder`."""
+    try:
+        for file in folder.glob(".*.lock"):
+            with FileLock(file, timeout=0):
+                pass
+    except Timeout:
+        return True
+    return False
+
+
 def _remove(path: Path) -> None:
     if path.is_dir():
         shutil.rmtree(path)
@@ -70,28 +96,8 @@ def read_json(path: Path) -> Any:
     return json.loads(path.read_bytes())
 
 
-def write_sealed(path: Path, content: bytes) -> None:
-    """For the cache: the content and its checksum."""
-    with atomic(path) as temporary, temporary.open("wb") as file:
-        file.write(content)
-        file.write(zlib.crc32(content).to_bytes(4))
-
-
-def read_sealed(path: Path) -> memoryview | None:
-    """None if the file is missing or damaged. A damaged one is removed, so that it is made again."""
+def is_run(folder: Path) -> bool:
     try:
-        whole = memoryview(path.read_bytes())
-    except FileNotFoundError:
-        return None
-    if len(whole) > 4 and zlib.crc32(whole[:-4]).to_bytes(4) == whole[-4:]:
-        return whole[:-4]
-    path.unlink(missing_ok=True)
-    return None
-
-
-def remembered_json(path: Path, compute: Callable[[], Any]) -> Any:
-    """The plain data that `compute` returns, kept in the cache at `path`."""
-    if stored := read_sealed(path):
-        return json.loads(bytes(stored))
-    write_sealed(path, json.dumps(content := compute()).encode())
-    return content
+        return "format_version" in read_json(folder / "config.json")
+    except (OSError, ValueError, TypeError):
+        return False

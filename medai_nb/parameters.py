@@ -1,10 +1,11 @@
 """The parameters that every notebook shares, checked and joined with a preset."""
 
 import ast
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Generic, Literal, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -18,13 +19,15 @@ from pydantic import (
     ValidationError,
 )
 
-from medai_nb import team
+from medai_nb import distributed
 from medai_nb.errors import SettingsError, suggest
-from medai_nb.files import atomic, locked
+from medai_nb.files import atomic, locked, require_writable
 from medai_nb.fingerprints import fingerprint
 from medai_nb.machine import LowerCase, Machine, describe_faults, read_machine
+from medai_nb.members import AnyMember, described, names_mislead, replacements
 
 DEMO_MARK = "GENERATED"
+LISTED_FIELDS = {"arch", "image_size"}
 
 
 def _split(value: Any) -> Any:
@@ -41,6 +44,15 @@ def _parse_folds(value: Any) -> Any:
     if not parts or not all(part.isdecimal() for part in parts):
         raise ValueError("give a fold number from 0, a list such as 0,1, or all")
     return sorted({int(part) for part in parts})
+
+
+def _parse_map(value: Any) -> Any:
+    """`a=b,c=d`. A label on the left may hold a comma itself."""
+    if not isinstance(value, str):
+        return value
+    if not re.fullmatch(r"([^=]+=[^,=]+(,|$))+", value):
+        raise ValueError("give pairs such as uncertain=unknown,blank=0")
+    return {theirs.strip(): ours.strip() for theirs, ours in re.findall(r"([^=]+)=([^,=]+),?", value)}
 
 
 def _existing_folders(names: tuple[str, ...]) -> tuple[str, ...]:
@@ -60,24 +72,6 @@ CommaList = BeforeValidator(_split)
 Names = Annotated[tuple[str, ...], CommaList]
 Folders = Annotated[Names, AfterValidator(_existing_folders)]
 Text = Annotated[str, BeforeValidator(_as_text)]
-
-
-class Member(BaseModel):
-    """One model of an ensemble. A parameter with the name of a field replaces that field in every member."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-    name: str
-    arch: str
-    image_size: int
-    epochs: int
-    lr: float
-    batch_size: int
-    accumulate: int = 1
-    pretrained: bool = True
-
-
-AnyMember = TypeVar("AnyMember", bound=Member)
 
 
 class Settings(BaseModel, Generic[AnyMember]):
@@ -100,12 +94,18 @@ class Settings(BaseModel, Generic[AnyMember]):
     label_column: str = ""
     group_column: str = ""
     fold_column: str = ""
+    overlap: Annotated[Literal["stop", "leave_out"], LowerCase] = "stop"  # for a patient on both sides of the split
+    table: Names = ()
+    label_map: Annotated[dict[str, str], BeforeValidator(_parse_map)] = {}
+    skip_missing: bool = False
     init_from: Text = ""
+    same_patients: bool | None = None  # whether ids such as 1, 2 and 3 mean the same patients as in the earlier run
     n_folds: int = Field(5, ge=2)
     seed: NonNegativeInt = 0
 
-    arch: str | None = None
-    image_size: int | None = Field(None, ge=32, le=4096)
+    # One value for every member, or one for each of those that the preset has.
+    arch: Names | None = None
+    image_size: Annotated[tuple[Annotated[int, Field(ge=32, le=4096)], ...], CommaList] | None = None
     epochs: PositiveInt | None = None
     lr: PositiveFloat | None = None
     batch_size: int | None = Field(None, ge=2)
@@ -118,18 +118,28 @@ class Settings(BaseModel, Generic[AnyMember]):
     cache_dir: Text | None = None
     cache_gb: float | None = None
 
+    member_settings: dict[str, Any] = {}  # the parameters that name any other field of the members
+
+    @classmethod
+    def member_fields(cls) -> set[str]:
+        member = type(cls.presets["demo"][0])
+        return set(member.model_fields) - member.fixed
+
     @classmethod
     def of(cls, **parameters: Any) -> Self:
         """Check the parameters. None and "" mean that the preset or settings.ini decides."""
+        known = sorted({*cls.model_fields, *cls.member_fields()} - {"member_settings"})
         for name in parameters:
-            if name not in cls.model_fields:
-                raise SettingsError(f"There is no parameter {name!r}. {suggest(name, cls.model_fields)}")
+            if name not in known:
+                raise SettingsError(f"There is no parameter {name!r}. {suggest(name, known)}")
         given = {name: value for name, value in parameters.items() if value is not None and value != ""}
         preset = str(given.setdefault("preset", "fast" if "data_dir" in given else "demo")).strip().lower()
         if preset not in cls.presets:
             raise SettingsError(f"There is no preset {preset!r}. {suggest(preset, cls.presets)}")
+        given["member_settings"] = {name: given.pop(name) for name in list(given) if name not in cls.model_fields}
         try:
             settings = cls.model_validate({**cls.preset_defaults.get(preset, {}), **given})
+            _ = settings.ensemble
         except ValidationError as error:
             raise SettingsError(describe_faults(error)) from None
         settings.check()
@@ -138,23 +148,45 @@ class Settings(BaseModel, Generic[AnyMember]):
     @classmethod
     def from_notebook(cls, namespace: Mapping[str, Any]) -> Self:
         """The parameters among a notebook's globals, with every name that its latest parameters cell assigned."""
-        names = [name for name in cls.model_fields if name in namespace] + _names_in_parameters_cell(namespace)
-        settings = cls.of(**{name: namespace.get(name) for name in names})
-        team.join(settings.machine.device)
-        return settings
+        cells = [_assigned(cell) for cell in namespace.get("In", []) if cell.startswith("# Parameters")]
+        names = [name for name in cls.model_fields if name in namespace] + (cells[-1] if cells else [])
+        # A notebook may have a `labels` or a `preprocess` of its own, so those count only in a parameters cell.
+        names += [name for cell in cells for name in cell if name in cls.member_fields()]
+        return cls.of(**{name: namespace.get(name) for name in names if not callable(namespace.get(name))}).started()
+
+    def started(self) -> Self:
+        """Make ready to train: the folders must be writable, and the processes of torchrun meet."""
+        self.require_writable_folders()
+        distributed.initialise(self.machine.device)
+        return self
 
     def check(self) -> None:
         """Stop on whatever can be seen to be wrong before any data are read."""
         if not self.fold_column:
             self.requested_folds(self.n_folds)
         known = [member.name for member in self.ensemble]
-        for name in set(self.members) - {"all", *known}:
+        for name in set(self.members) - {"all", *known, *self.by_preset_name}:
             raise SettingsError(f"The {self.preset} preset has no member {name!r}. {suggest(name, known)}")
         if self.data_dir and not self.data_path.is_dir():
             raise SettingsError(f"data_dir = {self.data_dir!r} is not a folder.")
         if self.init_from and not self.init_path.exists():
             raise SettingsError(f"init_from = {self.init_from!r} is neither a run folder nor a weights file.")
         _ = self.machine
+
+    def require_writable_folders(self) -> None:
+        require_writable(self.machine.cache, "cache_dir")
+        require_writable(
+            Path(self.out_dir).expanduser().absolute() if self.out_dir else self.machine.outputs, "out_dir"
+        )
+
+    def with_decided(self, decided: Mapping[str, str]) -> dict[str, str]:
+        """Those of a reader's choices that this notebook has parameters for, and the user's other words on the data."""
+        given = {
+            "table": ",".join(self.table),
+            "overlap": "leave_out" if self.overlap == "leave_out" else "",
+            "skip_missing": "true" if self.skip_missing else "",
+        }
+        return {name: value for name, value in {**decided, **given}.items() if name in type(self).model_fields}
 
     def requested_folds(self, n_folds: int) -> tuple[int, ...]:
         if self.fold is None:
@@ -199,21 +231,39 @@ class Settings(BaseModel, Generic[AnyMember]):
         )
 
     @cached_property
+    def by_preset_name(self) -> dict[str, AnyMember]:
+        """What the parameters have made of each of the preset's members."""
+        before = self.presets[self.preset]
+        given = self.model_dump(include=self.member_fields(), exclude_none=True) | self.member_settings
+        listed = {field: replacements(before, field, given[field]) for field in LISTED_FIELDS & given.keys()}
+        own = [{field: values[place] for field, values in listed.items()} for place in range(len(before))]
+        after = self.named(before, [member.changed(given | values) for member, values in zip(before, own, strict=True)])
+        return {old.name: new for old, new in zip(before, after, strict=True)}
+
+    def named(self, before: Sequence[AnyMember], after: list[AnyMember]) -> list[AnyMember]:
+        """Where the parameters have made the preset's names untrue, each member is named after what it now is."""
+        return described(after) if names_mislead(before, after) else after
+
+    @cached_property
     def ensemble(self) -> tuple[AnyMember, ...]:
-        """Every member of the preset, with the parameters applied."""
-        members = self.presets[self.preset]
-        overrides = self.model_dump(include=set(type(members[0]).model_fields), exclude_none=True)
-        return tuple(member.model_copy(update=overrides) for member in members)
+        """Every member of the preset, with the parameters applied. Those that they have made the same count once."""
+        return tuple({member.name: member for member in self.by_preset_name.values()}.values())
 
     @property
-    def frame_size(self) -> int:
+    def submission_options(self) -> dict[str, Any]:
+        """What the task's `submit` takes from the parameters."""
+        return {}
+
+    @property
+    def cache_size(self) -> int:
         """The side at which images are cached: one decode serves every member."""
         return max(member.image_size for member in self.ensemble)
 
     @property
     def chosen(self) -> tuple[AnyMember, ...]:
         """The members that this call trains."""
-        return tuple(member for member in self.ensemble if {"all", member.name} & set(self.members))
+        names = {self.by_preset_name[name].name if name in self.by_preset_name else name for name in self.members}
+        return tuple(member for member in self.ensemble if {"all", member.name} & names)
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -225,8 +275,7 @@ class Settings(BaseModel, Generic[AnyMember]):
         return fingerprint(self.identity)
 
 
-def _names_in_parameters_cell(namespace: Mapping[str, Any]) -> list[str]:
-    """papermill only warns of a misspelt name, so find its injected cell in IPython's history."""
-    cells = [cell for cell in namespace.get("In", []) if cell.startswith("# Parameters")]
-    nodes = ast.walk(ast.parse(cells[-1] if cells else ""))
+def _assigned(cell: str) -> list[str]:
+    """papermill only warns of a misspelt name, so the names are taken from the cell itself."""
+    nodes = ast.walk(ast.parse(cell))
     return [node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)]

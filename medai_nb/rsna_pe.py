@@ -4,42 +4,13 @@
 
 # %% auto #0
 __all__ = ['EXAM_WEIGHTS', 'EXAM_LABELS', 'SLICE_WEIGHT', 'QUALITY_LABELS', 'RADIOLOGY_WINDOWS', 'FEATURES', 'GROUP_SIZE',
-           'FEATURE_NOISE', 'ALLOWED', 'JUST_ON', 'exam_loss', 'weighted_log_loss', 'WSO', 'SliceModel',
-           'slice_targets', 'slice_loss', 'sampling_weights', 'mirror_targets', 'augment_slices', 'random_groups',
-           'pad', 'series_inputs', 'order_embedding', 'SeriesTransformer', 'metric_weights', 'series_loss', 'read_exam',
-           'TwoStages', 'probe', 'uncertainty', 'consensus', 'second_opinion', 'obeys_rules', 'make_consistent',
-           'log_loss', 'Predictor']
-
-# %% ../nbs/02_rsna_pe.ipynb #590cb1c4
-import heapq
-import itertools
-import math
-import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import partial
-from typing import Any
-
-import numpy as np
-import pandas as pd
-import torch
-from scipy.special import expit, logit
-from torch import Tensor, nn
-from torch.nn import functional
-
-from . import team
-from .data.exams import Exams
-from .data.layouts.rsna_pe import TestExams, submission_table
-from .data.scans import HU_RANGE, KeptPixels, Scan, ScanInputs, find_scans, square_slice
-from .errors import DataError, RunError, SettingsError, first_few
-from .evaluation.intervals import Metric
-from .evaluation.metrics import log_losses, ratio
-from .inference.exams import Opinion, calibrated, opinion_table, require_same_kind
-from .inference.features import in_batches
-from .inference.saved import SavedRun, Spec
-from .progress import progress
-from .training.augment import chance, cutout, jitter, warp
-from .training.backbones import PooledBackbone
-from .training.devices import EXACT, Device
+           'FEATURE_NOISE', 'ALLOWED', 'JUST_ON', 'Said', 'read_data', 'exam_labels_of', 'WSO', 'SliceModel',
+           'slice_targets', 'slice_loss', 'sampling_weights', 'mirror_targets', 'augment_slices', 'slice_spec',
+           'slice_learner', 'train_slice_model', 'random_groups', 'pad', 'series_inputs', 'order_embedding',
+           'SeriesTransformer', 'exam_loss', 'weighted_log_loss', 'metric_weights', 'series_loss', 'read_exam',
+           'TwoStages', 'probe_exam', 'series_learner', 'train_transformer', 'uncertainty', 'consensus',
+           'second_opinion', 'obeys_rules', 'make_consistent', 'log_loss', 'ask_members', 'saved_opinions', 'replay',
+           'label_frequencies', 'score_against_cost', 'summarise_exams', 'Embolism']
 
 # %% ../nbs/02_rsna_pe.ipynb #29b6a5d6
 EXAM_WEIGHTS = {
@@ -56,49 +27,60 @@ EXAM_WEIGHTS = {
 EXAM_LABELS = list(EXAM_WEIGHTS)
 SLICE_WEIGHT = 0.07361963
 
-# %% ../nbs/02_rsna_pe.ipynb #efec5976
-def exam_loss(truth: Opinion, given: Opinion) -> tuple[float, float]:
-    """One exam's weighted sum of log losses, and its sum of weights. The score is the ratio of their totals."""
-    slice_weights = np.full(len(truth[1]), SLICE_WEIGHT * np.mean(truth[1]))
-    weights = np.r_[list(EXAM_WEIGHTS.values()), slice_weights]
-    return float(weights @ log_losses(np.concatenate(truth), np.concatenate(given))), float(weights.sum())
-
-
-def weighted_log_loss(truth: pd.DataFrame, submission: pd.DataFrame) -> float:
-    """The competition's score, from tables shaped like train.csv and submission.csv. Lower is better."""
-    exams = truth.groupby("StudyInstanceUID", sort=False)
-    ids = [f"{exam}_{name}" for exam in truth["StudyInstanceUID"].unique() for name in EXAM_LABELS]
-    given = submission.astype({"id": str, "label": float}).set_index("id")["label"]
-    if given.index.has_duplicates:
-        raise DataError(f"The submission repeats {first_few(given.index[given.index.duplicated()])}.")
-    given = given.reindex(ids + list(truth["SOPInstanceUID"].astype(str)))
-    if not given.between(0, 1).all():
-        raise DataError(f"The submission has no probability for {first_few(given.index[~given.between(0, 1)])}.")
-    for_exams, for_slices = np.split(given.to_numpy(), [len(ids)])
-    labels, present = exams[EXAM_LABELS].first().to_numpy(float), truth["pe_present_on_image"].to_numpy(float)
-    rows = [exams.indices[exam] for exam in truth["StudyInstanceUID"].unique()]
-    pairs = zip(labels, for_exams.reshape(labels.shape), rows, strict=True)
-    loss, weight = np.sum([exam_loss((true, present[own]), (guess, for_slices[own])) for true, guess, own in pairs], 0)
-    return float(loss / weight)
-
 # %% ../nbs/02_rsna_pe.ipynb #4b961150
+from dataclasses import replace
+
+from .data.exams import Exams
+from .data.layouts.ct import read_exams
+from .data.layouts.rsna_pe import read_test
+from .demo.rsna_pe import write_demo
+from .presets.rsna_pe import PESettings
+
 QUALITY_LABELS = ["qa_motion", "qa_contrast", "flow_artifact"]
 
+
+def read_data(settings: PESettings) -> Exams:
+    folder = settings.data_folder(write_demo)
+    data = read_exams(folder, settings, EXAM_LABELS + QUALITY_LABELS)
+    return replace(data, to_submit=read_test(folder, EXAM_LABELS, settings)) if data.competition else data
+
+
+def exam_labels_of(data: Exams) -> list[str]:
+    """Those that are predicted."""
+    return EXAM_LABELS if data.competition else list(data.labels)
+
 # %% ../nbs/02_rsna_pe.ipynb #8f74a45e
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
 RADIOLOGY_WINDOWS = {"lung": (-600, 1500), "embolism": (100, 700), "soft tissue": (40, 400)}  # level, width
 
 
 class WSO(nn.Module):
-    """Hounsfield units (b, 1, h, w) to three learnable windows (b, 3, h, w), each standardised per image."""
+    """Hounsfield units (..., 1, h, w) to learnable windows (..., windows, h, w), each standardised per image.
+
+    `windows` are pairs of level and width, in a list or a dict. Where the channel axis is left out, it is added.
+
+    >>> WSO([(40, 80), (600, 2800)])(torch.zeros(5, 7, 1, 16, 16)).shape
+    torch.Size([5, 7, 2, 16, 16])
+    """
 
     start: Tensor
 
-    def __init__(self) -> None:
+    def __init__(self, windows: Mapping[str, Sequence[float]] | Sequence[Sequence[float]] | None = None):
         super().__init__()
-        self.register_buffer("start", torch.tensor(list(RADIOLOGY_WINDOWS.values()), dtype=torch.float32))
+        pairs = RADIOLOGY_WINDOWS if windows is None else windows
+        start = torch.tensor(np.array(list(pairs.values()) if isinstance(pairs, Mapping) else pairs, np.float32))
+        if start.ndim != 2 or start.shape[1] != 2 or not (start[:, 1] > 0).all():
+            raise ValueError("Give each window as a level and a width above 0, such as [(40, 400)].")
+        self.register_buffer("start", start)
         # Measured in starting widths. A raw weight of 1/1500 would be wiped out by Adam's first step.
-        self.shift = nn.Parameter(torch.zeros(3))
-        self.stretch = nn.Parameter(torch.zeros(3))
+        self.shift = nn.Parameter(torch.zeros(len(start)))
+        self.stretch = nn.Parameter(torch.zeros(len(start)))
 
     def windows(self) -> Tensor:
         """A row of (level, width) per channel, in Hounsfield units."""
@@ -107,9 +89,13 @@ class WSO(nn.Module):
 
     def forward(self, hu: Tensor) -> Tensor:
         level, width = self.windows().T[..., None, None]
-        return functional.instance_norm(torch.sigmoid((hu.float() - level) * (4 / width)))
+        hu = hu if hu.ndim > 2 and hu.shape[-3] == 1 else hu.unsqueeze(-3)
+        windowed = torch.sigmoid((hu.float() - level) * (4 / width))
+        return functional.instance_norm(windowed.reshape(-1, *windowed.shape[-3:])).reshape(windowed.shape)
 
 # %% ../nbs/02_rsna_pe.ipynb #6b8140e0
+from .models.backbones import PooledBackbone
+
 FEATURES = 256
 
 
@@ -131,6 +117,9 @@ class SliceModel(nn.Module):
         return self.head(self.features(hu))
 
 # %% ../nbs/02_rsna_pe.ipynb #af8fbcd1
+import pandas as pd
+
+
 def slice_targets(present: np.ndarray, labels: pd.DataFrame) -> pd.DataFrame:
     """A row of targets per slice, from its own label and a row of its exam's labels."""
     targets = labels.drop(columns="negative_exam_for_pe", errors="ignore").astype("float32")
@@ -152,6 +141,9 @@ def sampling_weights(present: np.ndarray, position: np.ndarray) -> np.ndarray:
     return np.where(present, 1.2, 0.2 + np.sin(np.pi * position))
 
 # %% ../nbs/02_rsna_pe.ipynb #3fd7e0e6
+from .training.augment import chance, cutout, jitter, warp
+
+
 def mirror_targets(targets: Tensor, names: Sequence[str]) -> Tensor:
     """The targets of the mirror images."""
     if {"leftsided_pe", "rightsided_pe"} <= set(names) <= {"this slice", *EXAM_LABELS, *QUALITY_LABELS}:
@@ -166,6 +158,69 @@ def augment_slices(hu: Tensor, targets: Tensor, names: Sequence[str]) -> tuple[T
     hu = warp(hu.float(), degrees=15, zoom=(0.95, 1.15), shift=0.04, mirror=mirrored, fill=air)
     hu = cutout(jitter(hu, gain=(0.95, 1.05), offset=10), size=0.12, probability=0.3, fill=air)
     return hu, torch.where(mirrored[:, None], mirror_targets(targets, names), targets)
+
+# %% ../nbs/02_rsna_pe.ipynb #67025190
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from .models.saved import Spec
+from .training.jobs import Job
+
+if TYPE_CHECKING:  # only for type hints: these are slow to import, so functions do that when called
+    from medai_nb.training.learner import MemberLearner
+
+
+def slice_spec(job: Job) -> Spec:
+    spec = {"arch": job.member.arch, "image_size": job.member.image_size or job.data.native_size}
+    if job.warm_start and job.settings.freeze_slice_model:
+        return job.warm_start.spec["slices"]
+    if job.warm_start:
+        spec["arch"] = job.warm_start.spec["slices"]["arch"]
+    return spec | {"n_outputs": slice_targets(np.ones(1), job.data.labels[:1]).shape[1]}
+
+
+def slice_learner(job: Job, model: nn.Module, loss: Callable[..., Tensor], augment: Any) -> "MemberLearner":
+    from medai_nb.training.learner import Loss, new_learner
+    from medai_nb.training.loaders import BatchLoader
+
+    data, member, spec = job.data, job.member, slice_spec(job)
+    if job.warm_start:
+        job.warm_start.load_into(model, "slices.", leave_out=() if job.settings.freeze_slice_model else ("head.",))
+    present, position = data.slices["label"].to_numpy(), data.slices["position"].to_numpy()
+    targets = slice_targets(present, data.labels.iloc[data.slices["exam"]])
+    pixels, values = data.arrays(spec["image_size"], job.settings.machine), targets.to_numpy("float32")
+
+    def load(rows: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+        return pixels[rows], values[rows]
+
+    rows = data.slices_of(job.train)
+    count = min(math.ceil(member.slice_share * len(rows)), member.slices_per_epoch or len(rows))
+    weights = sampling_weights(present[rows], position[rows])
+    train = BatchLoader(rows, load, bs=member.batch_size, count=count, weights=weights)
+    train.after_batch = lambda batch: augment(*batch, list(targets))
+    valid = BatchLoader(data.slices_of(job.valid), load, bs=member.batch_size)
+    learn = new_learner(job, model, Loss(loss, torch.sigmoid), train, valid, accumulate=member.accumulate, lr=member.lr)
+    learn.spec, learn.inputs = spec, pixels
+    return learn
+
+# %% ../nbs/02_rsna_pe.ipynb #b8fd2223
+from scipy.special import expit
+
+from .training.features import cached_features
+from .training.jobs import NO_HISTORY, Trained
+
+
+def train_slice_model(learn: "MemberLearner", job: Job, fit: Callable[[Any, Job], None]) -> Trained:
+    """It also notes what the slice model alone says of the validation slices."""
+    from medai_nb.training.learner import train_resumably
+
+    model, valid, history = learn.network, job.data.slices_of(job.valid), NO_HISTORY
+    if not job.settings.freeze_slice_model:
+        history = train_resumably(learn, job, fit, watched=learn.dls.train.rows_per_epoch // 10 + 1)
+    features = cached_features(model.eval().features, learn.inputs, job.device)
+    alone = expit(job.device.infer(model.head, features[valid].astype("float32"))[:, 0])
+    return Trained(model, learn.spec, history, job.data.slices[["id"]].iloc[valid].assign(slice_model_alone=alone))
 
 # %% ../nbs/02_rsna_pe.ipynb #b3b86b0c
 GROUP_SIZE = 128  # with the padding token
@@ -195,6 +250,9 @@ def series_inputs(
     return features, pad(groups), relative, pad([np.ones(len(group)) for group in groups]) > 0
 
 # %% ../nbs/02_rsna_pe.ipynb #1ffb3372
+from functools import partial
+
+
 def order_embedding(order: Tensor) -> Tensor:
     """Slice numbers as sines and cosines. Nothing is learnt, so no exam is too long."""
     angles = order[..., None] * torch.logspace(0, -3, FEATURES // 2, device=order.device)
@@ -227,6 +285,36 @@ class SeriesTransformer(nn.Module):
         logits = self.head(self.norm(tokens))
         return logits[:, -1, 1:], logits[:, :, 0] + self.first_look(features)[..., 0]
 
+# %% ../nbs/02_rsna_pe.ipynb #efec5976
+from .errors import DataError, first_few
+from .evaluation.metrics import log_losses
+from .evaluation.opinions import Opinion
+
+
+def exam_loss(truth: Opinion, given: Opinion) -> tuple[float, float]:
+    """One exam's weighted sum of log losses, and its sum of weights. The score is the ratio of their totals."""
+    slice_weights = np.full(len(truth[1]), SLICE_WEIGHT * np.mean(truth[1]))
+    weights = np.r_[list(EXAM_WEIGHTS.values()), slice_weights]
+    return float(weights @ log_losses(np.concatenate(truth), np.concatenate(given))), float(weights.sum())
+
+
+def weighted_log_loss(truth: pd.DataFrame, submission: pd.DataFrame) -> float:
+    """The competition's score, from tables shaped like train.csv and submission.csv. Lower is better."""
+    exams = truth.groupby("StudyInstanceUID", sort=False)
+    ids = [f"{exam}_{name}" for exam in truth["StudyInstanceUID"].unique() for name in EXAM_LABELS]
+    given = submission.astype({"id": str, "label": float}).set_index("id")["label"]
+    if given.index.has_duplicates:
+        raise DataError(f"The submission repeats {first_few(given.index[given.index.duplicated()])}.")
+    given = given.reindex(ids + list(truth["SOPInstanceUID"].astype(str)))
+    if not given.between(0, 1).all():
+        raise DataError(f"The submission has no probability for {first_few(given.index[~given.between(0, 1)])}.")
+    for_exams, for_slices = np.split(given.to_numpy(), [len(ids)])
+    labels, present = exams[EXAM_LABELS].first().to_numpy(float), truth["pe_present_on_image"].to_numpy(float)
+    rows = [exams.indices[exam] for exam in truth["StudyInstanceUID"].unique()]
+    pairs = zip(labels, for_exams.reshape(labels.shape), rows, strict=True)
+    loss, weight = np.sum([exam_loss((true, present[own]), (guess, for_slices[own])) for true, guess, own in pairs], 0)
+    return float(loss / weight)
+
 # %% ../nbs/02_rsna_pe.ipynb #76a2f001
 def metric_weights(present: np.ndarray, labels: np.ndarray, competition: bool) -> tuple[np.ndarray, float]:
     """The weight of each of an exam's labels, and that of all its slices together."""
@@ -250,6 +338,8 @@ def series_loss(
     return weighted / (label_weights.sum() + slice_weights.sum()) + 0.1 * (for_slices * real).sum() / real.sum()
 
 # %% ../nbs/02_rsna_pe.ipynb #2e73db07
+from .training.devices import Device
+
 FEATURE_NOISE = 0.3
 
 
@@ -267,31 +357,106 @@ def read_exam(
     return expit(for_exam.mean(0)), expit(totals / passes)
 
 # %% ../nbs/02_rsna_pe.ipynb #8bee9d47
+from scipy.special import logit
+
+from .io.scans import HU_RANGE, square_slice
+from .training.devices import EXACT
+from .training.features import in_batches
+
+
 class TwoStages(nn.Module):
     """A slice model and the transformer that was trained on its features."""
 
-    def __init__(self, spec: Spec):
+    def __init__(self, slices: Any, spec: Spec):
         super().__init__()
-        self.image_size = spec["slices"]["image_size"]
-        self.slices = SliceModel(**spec["slices"])
+        self.image_size, self.slices = spec["slices"]["image_size"], slices
         self.series = SeriesTransformer(len(spec["exam_labels"]), **spec["series"])
 
     def read(self, pixels: np.ndarray, device: Device, **passes: Any) -> Opinion:
         return read_exam(self.series, in_batches(self.slices.features, pixels, device), device, **passes)
 
 
-def probe(model: TwoStages, spec: Spec) -> np.ndarray:
+def probe_exam(model: TwoStages) -> np.ndarray:
     """The logits, and a few features, for three slices of seeded noise."""
     noise = np.random.RandomState(0).uniform(-1000, 500, (3, 12, 10)).astype(np.float32)
     pixels = np.stack([square_slice(hu, model.image_size, HU_RANGE[0]) for hu in noise])
     logits = logit(np.concatenate(model.read(pixels, EXACT, passes=1, noise=0)).clip(1e-9, 1 - 1e-9))
     return np.r_[logits, EXACT.infer(model.slices.features, pixels[:1])[0, :16]]
 
+# %% ../nbs/02_rsna_pe.ipynb #056c9f8d
+def series_learner(job: Job, model: SeriesTransformer, features: np.ndarray) -> "MemberLearner":
+    from medai_nb.training.learner import Loss, new_learner
+    from medai_nb.training.loaders import BatchLoader
+
+    data = job.data
+    present, labels = data.slices["label"].to_numpy(), data.labels[exam_labels_of(data)].to_numpy(float)
+
+    def load(exams: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+        spans = [data.span(exam) for exam in exams]
+        groups = [random_groups(span.stop - span.start, rng)[0] for span in spans]
+        inputs = series_inputs([features[span] for span in spans], groups, FEATURE_NOISE, rng)
+        weights = [metric_weights(present[data.span(exam)], labels[exam], data.competition) for exam in exams]
+        label_weights, slice_totals = map(np.array, zip(*weights, strict=True))
+        truth, real = pad([present[span][group] for span, group in zip(spans, groups, strict=True)]), inputs[-1]
+        return *inputs, labels[exams], label_weights, truth, real * (slice_totals / real.sum(1))[:, None], real
+
+    train, valid = (BatchLoader(exams, load, bs=job.member.series_batch_size) for exams in (job.train, job.valid))
+    return new_learner(job, model, Loss(series_loss), train, valid, n_inputs=4, lr=job.member.series_lr)
+
+# %% ../nbs/02_rsna_pe.ipynb #c19bc35d
+from . import distributed
+from .evaluation.opinions import opinion_table
+from .models.saved import SavedMember
+from .training.jobs import ONE_CYCLE
+
+
+def train_transformer(job: Job, first: SavedMember, build: Callable[[Spec], TwoStages]) -> Trained:
+    """`first` is this job's finished slice model."""
+    from medai_nb.training.learner import train_resumably
+
+    data, member = job.data, job.member
+    spec: Spec = {"slices": first.spec, "series": member.model_dump(include={"layers", "heads", "feedforward"})}
+    spec |= {"slice_label": data.slice_label, "exam_labels": exam_labels_of(data), "levels": data.levels}
+    spec |= {"dicom": data.dicom, "rules": data.competition}
+    model = job.device.place(build(spec)).eval()
+    first.load_into(model.slices)
+    model.series.start_from(model.slices)
+    features = cached_features(model.slices.features, data.arrays(model.image_size, job.settings.machine), job.device)
+
+    def fit(learn: "MemberLearner", job: Job) -> None:
+        learn.fit_one_cycle(member.series_epochs, member.series_lr, **ONE_CYCLE)
+
+    def read(exam: int) -> Opinion:
+        return read_exam(model.series, features[data.span(exam)], job.device)
+
+    history = train_resumably(series_learner(job, model.series, features), job, fit, watched=len(job.valid))
+    oof = opinion_table(map(data.scan, job.valid), distributed.map_shared(read, job.valid.tolist()), spec)
+    oof["slice_model_alone"] = first.oof["slice_model_alone"]
+    as_trained = {"arch": first.spec["arch"], "image_size": model.image_size, "epochs": len(first.history)}
+    return Trained(model, spec, history, oof, settings=as_trained)
+
 # %% ../nbs/02_rsna_pe.ipynb #99eea328
+from .training.as_function import case_function
+
+
 def uncertainty(opinion: Any) -> float:
     """From 0 to 1: how near 0.5 the most doubtful probability is, averaged over the exam's and the slices' parts."""
     parts = [np.asarray(part) for part in (opinion if isinstance(opinion, tuple) else (opinion,))]
     return float(np.mean([1 - 2 * np.abs(part - 0.5).min() for part in parts if part.size]))
+
+
+def _giving_probabilities(model: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    if isinstance(model, nn.Module):
+        return case_function(model)
+
+    def checked(case: Any) -> Any:
+        parts = opinion if isinstance(opinion := model(case), tuple) else (opinion,)
+        arrays = [np.asarray(part.tolist() if isinstance(part, Tensor) else part) for part in parts]
+        if not all((abs(array - 0.5) <= 0.5001).all() for array in arrays):
+            raise ValueError("A model must give probabilities from 0 to 1. If these are logits, take their sigmoid.")
+        return tuple(arrays) if isinstance(opinion, tuple) else arrays[0][()]
+
+    return checked
 
 
 def consensus(opinions: Sequence[Any]) -> Any:
@@ -303,6 +468,13 @@ def consensus(opinions: Sequence[Any]) -> Any:
     return expit(logit(np.clip(np.array(opinions, float), 1e-12, 1 - 1e-12)).mean(0))
 
 # %% ../nbs/02_rsna_pe.ipynb #3e39b756
+import time
+from collections.abc import Iterable
+
+from .errors import SettingsError
+from .progress import progress
+
+
 def second_opinion(
     models: Sequence[Callable[[Any], Any]],
     cases: Sequence[Any],
@@ -317,7 +489,13 @@ def second_opinion(
     A model maps one case to its probabilities: an array, or a tuple of arrays such as (exam, slices). Model `i` reads
     `fractions[i]` of the cases. With a `budget` in seconds instead, the first model reads every case, whatever that
     takes, and the others are consulted until the next reading would not fit. `each` maps a model over cases.
+
+    A model may also be a PyTorch module that takes a batch of cases. Its logits are put through a sigmoid.
+
+    >>> np.round(second_opinion([lambda case: case, lambda case: 0.9], [0.01, 0.5], fractions=(1, 0.5)), 2).tolist()
+    [0.01, 0.75]
     """
+    models = list(map(_giving_probabilities, models))
     if not models or (budget is None and (len(fractions) < len(models) or fractions[0] != 1)):
         raise SettingsError("Give at least one model, and a fraction for each; the first fraction must be 1.")
     if not all(0 <= fraction <= 1 for fraction in fractions):
@@ -338,6 +516,9 @@ def second_opinion(
     return [consensus(opinions) for opinions in heard]
 
 # %% ../nbs/02_rsna_pe.ipynb #9f17ed6d
+import heapq
+
+
 def _consult_until(
     deadline: float,
     clock: Callable[[], float],
@@ -366,6 +547,9 @@ def _consult_until(
             heapq.heappush(queue, entry(number))
 
 # %% ../nbs/02_rsna_pe.ipynb #6458c7e7
+import itertools
+
+
 def obeys_rules(on: Sequence[bool] | np.ndarray, positive: bool) -> bool:
     """Whether these nine switches, in the order of EXAM_LABELS, are allowed."""
     negative, indeterminate, chronic, both_ages, central, left, right, strained, unstrained = map(bool, on)
@@ -390,7 +574,11 @@ def _regret(believed: np.ndarray, stated: np.ndarray) -> np.ndarray:
 
 
 def make_consistent(exam: Sequence[float] | np.ndarray, slices: Sequence[float] | np.ndarray) -> Opinion:
-    """The rule-abiding probabilities that add least to the expected score. `exam` is in the order of EXAM_LABELS."""
+    """The rule-abiding probabilities that add least to the expected score. `exam` is in the order of EXAM_LABELS.
+
+    >>> make_consistent([0.9] + [0.1] * 8, [0.2, 0.6])[1].tolist()
+    [0.2, 0.5]
+    """
     exam, slices = np.array(exam, float), np.array(slices, float)
     values = np.r_[exam.ravel(), slices.ravel()]
     if exam.shape != (9,) or slices.ndim != 1 or not slices.size or not ((values >= 0) & (values <= 1)).all():
@@ -406,57 +594,186 @@ def make_consistent(exam: Sequence[float] | np.ndarray, slices: Sequence[float] 
     return exam_options[best], slice_options[positive[best]]
 
 # %% ../nbs/02_rsna_pe.ipynb #86285506
+from .evaluation.intervals import Metric, Ratio
+
+
 def log_loss(data: Exams, opinions: Mapping[int, Opinion]) -> Metric:
-    """The metric for PE, and the plain slice log loss for other labels, in the form that `bootstrap` takes."""
+    """The metric for PE, and the plain slice log loss for other labels, in the form that `estimate` takes."""
     labels, present, sums = data.labels.reindex(columns=EXAM_LABELS).to_numpy(), data.slices["label"].to_numpy(), []
     for exam, given in opinions.items():
         truth = labels[exam], present[data.span(exam)]
         plain = log_losses(truth[1], given[1]).sum(), len(given[1])
         sums.append(exam_loss(truth, given) if data.competition else plain)
-    return ratio(*np.array(sums).T)
+    return Ratio(*np.array(sums).T)
 
 # %% ../nbs/02_rsna_pe.ipynb #65b968bc
-class Predictor:
-    """A saved run, ready for new exams. `only` restricts each named member to one fold."""
+from .io.levels import levels_of
+from .io.scans import KeptPixels, Scan
+from .tasks.base import Ensemble
 
-    def __init__(self, run: SavedRun, device: Device, only: dict[str, int] | None = None):
-        self.run, self.device, self.spec = run, device, run.members[0].spec
-        if only and (missing := set(only.items()) - {(member.name, member.fold) for member in run.members}):
-            raise RunError(f"This pairing also needs these members and folds trained: {sorted(missing)}.")
-        self.members: dict[str, list[TwoStages]] = {name: [] for name in run.config["identity"]["members"]}
-        for saved in run.members:
-            if only is None or only[saved.name] == saved.fold:
-                self.members[saved.name].append(device.place(saved.load(TwoStages, probe)))
 
-    def predict(self, inputs: ScanInputs, fractions: Sequence[float] = (), budget: float | None = None) -> pd.DataFrame:
-        """A row per slice for every exam in or below the folders. `fractions` or `budget` turn on the cascade."""
-        return pd.concat(self.stream(find_scans(inputs), fractions, budget), ignore_index=True)
+def ask_members(
+    ensemble: Ensemble, scans: Sequence[Scan], fractions: Sequence[float], budget: float | None
+) -> Iterable[Opinion]:
+    """Under torchrun the processes share the exams, and each has the whole `budget` for its own."""
+    room = 500_000_000 if fractions or budget else 0  # a cascade comes back to its exams
+    pixels = KeptPixels(room, levels_of(ensemble.spec))
 
-    def submit(self, test: TestExams, **cascade: Any) -> pd.DataFrame:
-        return submission_table(pd.concat(self.stream(test.scans, **cascade)), EXAM_LABELS, test.ids)
+    def ask(name: str, scan: Scan) -> Opinion:
+        folds = [member.model for member in ensemble.members if member.name == name]
+        return consensus([model.read(pixels(scan, model.image_size), ensemble.device) for model in folds])
 
-    def stream(self, scans: Sequence[Scan], *cascade: Any, **named: Any) -> Iterator[pd.DataFrame]:
-        """The rows of `predict`, exam by exam."""
-        for scan, opinion in zip(scans, self.opinions(scans, *cascade, **named), strict=True):
-            yield self.run.marked(opinion_table([scan], [self.finish(opinion, self.run.ensemble)], self.spec))
+    models = [partial(ask, name) for name in dict.fromkeys(member.name for member in ensemble.members)]
+    if budget is not None:
+        return distributed.merge_shards(second_opinion(models, distributed.shard(scans), budget=budget), len(scans))
+    if fractions:
+        return second_opinion(models, scans, fractions, each=distributed.map_shared)
+    opinions = distributed.map_shared(lambda scan: consensus([model(scan) for model in models]), scans)
+    return progress(opinions, "predicting", len(scans))
 
-    def finish(self, opinion: Opinion, fitted: Mapping[str, Any]) -> Opinion:
-        opinion = calibrated(opinion, fitted.get("calibration"))
-        return make_consistent(*opinion) if self.spec["rules"] else opinion
+# %% ../nbs/02_rsna_pe.ipynb #ad515077
+from .evaluation.opinions import table_opinions
+
+Said = list[list[dict[str, Opinion]]]  # by fold, each member's opinions by exam id
+
+
+def saved_opinions(members: list[SavedMember]) -> Said:
+    folds = itertools.groupby(members, lambda member: member.fold)
+    return [[table_opinions(member.oof, member.spec) for member in own] for _, own in folds]
+
+
+def replay(
+    data: Exams, folds: Said, fractions: Sequence[float], passes: Any = None
+) -> tuple[dict[int, Opinion], float]:
+    """Each validation exam's final opinion, by exam number, and the cost in passes over all of them."""
+    numbers, opinions, slices_read = pd.Index(data.cases["id"]), {}, [0]
+
+    def recall(saved: dict[str, Opinion], exam: str) -> Opinion:
+        slices_read[0] += len(saved[exam][1])
+        return saved[exam]
+
+    for saved in folds:
+        models, exams = [partial(recall, one) for one in saved], list(saved[0])
+        budget = passes and passes * sum(len(slices) for _, slices in saved[0].values())
+        heard = second_opinion(models, exams, fractions, budget=budget, clock=lambda: slices_read[0])
+        for exam, opinion in zip(exams, heard, strict=True):
+            opinions[numbers.get_loc(exam)] = make_consistent(*opinion) if data.competition else opinion
+    return opinions, slices_read[0] / len(data.slices_of(list(opinions)))
+
+# %% ../nbs/02_rsna_pe.ipynb #0c77c2e5
+from .report import exam_report
+
+
+def label_frequencies(data: Exams, fold_of: np.ndarray, exam: int) -> Opinion:
+    known, counts = fold_of != fold_of[exam], (data.cases["stop"] - data.cases["start"]).to_numpy()
+    slice_rate = np.average(data.positive_share[known], weights=(data.positive_share * counts)[known])
+    return data.labels[EXAM_LABELS].to_numpy()[known].mean(0), np.full(counts[exam], slice_rate)
+
+
+def score_against_cost(data: Exams, folds: Said, count: int, fractions: Sequence[float]) -> Any:
+    policies: list[Any] = [("time budget", (1,), passes) for passes in np.linspace(1, count, 3 * count - 2)]
+    policies += [("one model", (1,) + (0,) * count, None), ("cascade", fractions, None)]
+    points = []
+    for policy, shares, passes in [*policies, ("full ensemble", (1,) * count, None)]:
+        opinions, cost = replay(data, folds, shares, passes)
+        points.append({"policy": policy, "cost": cost, "score": log_loss(data, opinions)(np.ones(len(opinions)))})
+    return exam_report.plot_cost(pd.DataFrame(points), "log loss")
+
+# %% ../nbs/02_rsna_pe.ipynb #28927ad9
+from .evaluation.exam_scores import ScoredExams
+from .evaluation.intervals import estimate
+from .report.page import Results, Section
+from .tasks.base import Training
+
+
+def summarise_exams(run: Training, members: list[SavedMember]) -> Results:
+    data, fractions = run.data, run.settings.fractions
+    folds, count = saved_opinions(members), len({member.name for member in members})
+    opinions, _ = replay(data, folds, fractions)
+    exams = np.array(list(opinions))
+    oof = opinion_table(map(data.scan, exams), opinions.values(), members[0].spec)
+    alone = pd.concat(member.oof for member in members).groupby("id")["slice_model_alone"].mean()
+    scored = ScoredExams(data, exams, oof.assign(slice_model_alone=oof["id"].map(alone)))
+    scores = {"log_loss": estimate(log_loss(data, opinions), scored.groups)}
+    if data.competition:
+        baseline = log_loss(data, {exam: label_frequencies(data, run.fold_of, exam) for exam in exams})
+        scores["log_loss_label_frequencies"] = estimate(baseline, scored.groups)
+    scores |= scored.scores(exam_labels_of(data)) | scored.baselines(run.fold_of)
+    sections = exam_report.exam_sections(scored, {"slice model": run.stages[0].finished(), "transformer": members})
+    if count > 1:
+        text, plot = "What further opinions buy.", score_against_cost(data, folds, count, fractions)
+    else:
+        text, plot = "With one member there are no further opinions.", None
+    return Results(scored.oof, scores, [*sections, Section("Score against cost", text, plot)], {"fractions": fractions})
+
+# %% ../nbs/02_rsna_pe.ipynb #0143ded3
+from copy import deepcopy
+
+from .tasks.base import Fitted
+from .tasks.series import SeriesTask
+from .training.jobs import Stage
+
+
+class Embolism(SeriesTask):
+    """Its answers have a row per slice, which repeats the exam's probabilities."""
+
+    settings_class = PESettings
+
+    def read(self, settings: PESettings) -> Exams:
+        return read_data(settings)
+
+    def model(self, spec: Spec) -> nn.Module:
+        """The slice model."""
+        return SliceModel(**spec)
+
+    def augment(self, hu: Tensor, targets: Tensor, names: Sequence[str]) -> tuple[Tensor, Tensor]:
+        return augment_slices(hu, targets, names)
+
+    def loss(self, logits: Tensor, targets: Tensor) -> Tensor:
+        return slice_loss(logits, targets)
+
+    def learner(self, job: Job) -> "MemberLearner":
+        model = self.model(slice_spec(job) | {"pretrained": job.pretrained})
+        return slice_learner(job, deepcopy(model), self.loss, self.augment)  # no two folds may share a network
+
+    def fit(self, learn: "MemberLearner", job: Job) -> None:
+        learn.fit_one_cycle(job.member.epochs, job.member.lr, **ONE_CYCLE)
+
+    def train_member(self, job: Job) -> Trained:
+        return train_slice_model(self.learner(job), job, self.fit)
+
+    def train_second_stage(self, slice_models: Stage, job: Job) -> Trained:
+        return train_transformer(job, slice_models.of(job), self.build)
+
+    def train(self, run: Training) -> None:
+        slice_models = run.train_stage(self.train_member, part="slices")
+        run.train_stage(partial(self.train_second_stage, slice_models), probe=self.probe)
+
+    def build(self, spec: Spec, backbone: Any = None) -> TwoStages:
+        return TwoStages(deepcopy(self.model(spec["slices"])), spec)
+
+    def probe(self, model: TwoStages, spec: Spec) -> np.ndarray:
+        return probe_exam(model)
 
     def opinions(
-        self, scans: Sequence[Scan], fractions: Sequence[float] = (), budget: float | None = None
+        self, ensemble: Ensemble, scans: Sequence[Scan], fractions: Sequence[float] = (), budget: float | None = None
     ) -> Iterable[Opinion]:
-        """Under torchrun the processes share the exams, and each has the whole `budget` for its own."""
-        require_same_kind(scans, self.spec)
-        pixels = KeptPixels(room=500_000_000 if fractions or budget else 0)  # a cascade comes back to its exams
-        models = [partial(self._read, pixels, folds) for folds in self.members.values() if folds]
-        if budget is not None:
-            return team.merged(second_opinion(models, team.own(scans), budget=budget), len(scans))
-        if fractions:
-            return second_opinion(models, scans, fractions, each=team.share)
-        opinions = team.share(lambda scan: consensus([model(scan) for model in models]), scans)  # one decoding each
-        return progress(opinions, "predicting", len(scans))
+        return ask_members(ensemble, scans, fractions, budget)
 
-    def _read(self, pixels: KeptPixels, folds: list[TwoStages], scan: Scan) -> Opinion:
-        return consensus([model.read(pixels(scan, model.image_size), self.device) for model in folds])
+    def postprocess(self, opinion: Opinion, spec: Spec) -> Opinion:
+        return make_consistent(*opinion) if spec["rules"] else opinion
+
+    def probe_answers(self, fitted: Fitted) -> pd.DataFrame:
+        exams = list(np.random.RandomState(0).uniform(size=(100, 2, 12)))
+        models = [lambda exam, number=number: (exam[number, :9], exam[number, 9:]) for number in range(2)]
+        final = [self.postprocess(opinion, {"rules": True}) for opinion in second_opinion(models, exams)]
+        return pd.DataFrame(map(np.concatenate, final))
+
+    def metrics(self, data: Exams, opinions: Mapping[int, Opinion]) -> dict[str, Metric]:
+        return {"log_loss": log_loss(data, opinions)}
+
+    def rules(self, fitted: Fitted) -> str:
+        return "For sensitivity and specificity, an exam is called positive when any of its slices is above 0.5."
+
+    def summarise(self, run: Training, members: list[SavedMember]) -> Results:
+        return summarise_exams(run, members)

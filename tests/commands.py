@@ -6,21 +6,31 @@ import sys
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 import medai_nb
-from medai_nb.cli import main
+from medai_nb.cli.main import main
 
 MEDAI = Path(sys.executable).with_name("medai")
 
 
 def medai(*arguments, fails=False):
-    """What the command prints; with `fails`, followed by its one line of complaint."""
+    """What the command prints; with `fails`, followed by its one line of complaint and any lines to paste."""
     with redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()) as err:
         code = main([str(argument) for argument in arguments])
     assert code == int(fails), out.getvalue() + err.getvalue()
-    assert not fails or len([line for line in err.getvalue().splitlines() if "warning" not in line[:15]]) == 1
+    complaints = [line for line in err.getvalue().splitlines() if not line.startswith(("medai: warning", "    -p "))]
+    assert not fails or len(complaints) == 1
     return out.getvalue() + err.getvalue()
+
+
+def member_probabilities(model, files, metadata=None):
+    """The resized images, and what each of a loaded classifier's members says of them."""
+    task, ensemble = model.task, model.ensemble
+    cases = task.find(ensemble, [Path(file).stem for file in files], list(files), metadata)
+    images = np.stack([read() for read in cases["read"]])
+    return images, task.run_members(ensemble, images, cases)[0]
 
 
 def values(file):

@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from folders import Folder
 from hypothesis import settings
 
 # Two workers that each use every core are several times slower than two that divide them.
@@ -39,3 +40,10 @@ def run_notebook(tmp_path_factory):
 
     run.home = home
     return run
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """An empty data folder, in a project of its own."""
+    monkeypatch.chdir(tmp_path)
+    return Folder(tmp_path / "data")

@@ -11,7 +11,7 @@ from networks import take_step
 from sklearn.metrics import cohen_kappa_score
 
 from medai_nb import aptos
-from medai_nb.classification.ensemble import OutOfFold, blend
+from medai_nb.evaluation.out_of_fold import OutOfFold, blend
 from medai_nb.presets.aptos import PRESETS
 
 grades = st.lists(st.integers(0, 4), min_size=1, max_size=40)
@@ -91,7 +91,8 @@ def test_a_useless_member_is_left_out_and_two_good_ones_are_kept():
     members = {name: 0.7 * np.eye(5)[truth] + 0.3 * rng.dirichlet([0.2] * 5, 400) for name in "ab"}
     oof = OutOfFold(np.arange(400), truth, np.arange(400), members | {"noise": rng.dirichlet([0.2] * 5, 400)})
     assert aptos.select_members(oof) == {"a": 1, "b": 1, "noise": 0}
-    table = aptos.conclude(oof.members, aptos.fit_decisions(oof, {"sensitivity": 0.8}))
+    fitted = aptos.fit_decisions(oof, {"sensitivity": 0.8})
+    table = aptos.decide(blend(oof.members, fitted["weights"]), fitted)
     assert table["refer"][truth >= 2].mean() == pytest.approx(0.8, abs=0.01)
     np.testing.assert_allclose(table[["p_2", "p_3", "p_4"]].sum(axis=1), table["referable"])
 
@@ -107,5 +108,5 @@ def test_the_writeup_grid_is_the_published_one_and_takes_a_step(arch):
     assert [(m.preprocess, m.head_epochs, m.epochs) for m in members] == [
         (name, 10, 20) for name in aptos.PREPROCESSORS
     ]
-    model = aptos.METHOD.build(members[0].model_dump() | {"n_outputs": 4})
+    model = aptos.Retinopathy().build(members[0].model_dump(exclude={"pretrained"}) | {"n_outputs": 4})
     take_step(model, lambda model: model(255 * torch.rand(2, 3, 64, 64)))

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from commands import assert_commands_work
+from commands import assert_commands_work, member_probabilities, values
 
 import medai_nb
 from medai_nb import aptos
@@ -33,6 +33,7 @@ def test_the_demo_learns_and_scores_only_competition_photos_of_its_fold(run, dat
     kappa = json.loads((run / "metrics.json").read_text())["qwk"]
     assert kappa["value"] == pytest.approx(cohen_kappa_score(truth[oof["id"]], oof["prediction"], weights="quadratic"))
     assert kappa["low"] > 0.7
+    assert values(run / "metrics.json")["gain_tiny_blur_over_tiny_none"] > 0  # the planted haze
     assert "Shortcut check" in (run / "report.html").read_text()
 
 
@@ -55,9 +56,9 @@ def test_frozen_members_share_one_backbone_and_predict_as_they_validated(run, da
     frozen = run_notebook("01_aptos", preset="fast", arch="test_vit", pretrained=False, image_size=64, epochs=3, fold=1)
     assert len(list((frozen / "shared").glob("*.safetensors"))) == 1
     model = medai_nb.load(frozen)
-    saved = next(member for member in model.run.members if member.name == model.models[0][0]).oof[:8]
-    frames = [aptos.frame(medai_nb.read_image(data / "train_images" / f"{name}.png"), 64) for name in saved["id"]]
-    now = model.member_probabilities(frames, saved)[model.models[0][0]]
+    first = next(member for member in model.run.members if member.name == model.ensemble.members[0].name)
+    saved = first.oof[:8]
+    now = member_probabilities(model, [data / "train_images" / f"{name}.png" for name in saved["id"]])[1][first.name]
     np.testing.assert_allclose(now, saved.filter(regex="^p_"), atol=0.02)
 
 

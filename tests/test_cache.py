@@ -6,10 +6,10 @@ import pytest
 from faults import DAMAGES
 
 from medai_nb.data.cache import ArrayCache
-from medai_nb.data.digests import file_digest, remembered
 from medai_nb.errors import DataError
-from medai_nb.inference import features
+from medai_nb.io.digests import file_digest, remembered
 from medai_nb.machine import Machine
+from medai_nb.training import features
 from medai_nb.training.devices import EXACT
 
 
@@ -55,13 +55,12 @@ def test_a_damaged_entry_is_decoded_again(tmp_path, damage):
 
 
 @pytest.mark.parametrize("damage", DAMAGES)
-@pytest.mark.parametrize("suffix", ["", ".done"])
-def test_damaged_features_are_computed_again(tmp_path, damage, suffix):
+def test_damaged_features_are_computed_again(tmp_path, damage):
     def network(images):
         return images[:, :, 0] * 2
 
     arrays = Source(tmp_path).cache
-    file = Path(features.cached_features(network, arrays, EXACT).filename).with_suffix(suffix)
+    file = Path(features.cached_features(network, arrays, EXACT).filename)
     file.write_bytes(damage(file.read_bytes()))
     assert (features.cached_features(network, arrays, EXACT) == np.arange(0, 20, 2)[:, None]).all()
 
@@ -95,7 +94,6 @@ def test_a_changed_file_is_examined_again_even_with_its_old_size_and_date(tmp_pa
 
 
 def test_a_broken_feature_pass_goes_on_where_it_stopped(tmp_path, monkeypatch):
-    monkeypatch.setattr(features, "SAVE_SECONDS", -1)
     monkeypatch.setattr(features, "batches", lambda count, *_: [range(row, row + 2) for row in range(0, count, 2)])
 
     class Network:

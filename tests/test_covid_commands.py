@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from medai_nb.cli import main
+from medai_nb.cli.main import main
 
 HEADER = "id,PredictionString\n"
 FILES = {

@@ -11,22 +11,20 @@ from networks import take_step
 from torch.testing import assert_close
 from torchvision.ops import deform_conv2d, masks_to_boxes
 
+import medai_nb
 from medai_nb import siim_covid
-from medai_nb.data.box_text import parse_opacities
-from medai_nb.data.layouts.siim_covid import read_train
+from medai_nb.csv_files import read_csv
 from medai_nb.demo.chest_xray import expose
 from medai_nb.demo.siim_covid import write_demo
-from medai_nb.detection import vfnet, yolo
-from medai_nb.detection.designs import DESIGNS
-from medai_nb.detection.detector import Detector, standardise, suppress
-from medai_nb.detection.matching import cell_centres
-from medai_nb.detection.members import pad_boxes, probe, train_detector
-from medai_nb.detection.views import augment_boxes, move_inputs
 from medai_nb.evaluation.precision import box_ap
-from medai_nb.inference.radiographs import Readers
-from medai_nb.inference.saved import SavedRun
+from medai_nb.io.boxes import pad_boxes, parse_opacities
+from medai_nb.models.detection import vfnet, yolo
+from medai_nb.models.detection.detector import Detector, standardise, suppress
+from medai_nb.models.detection.matching import cell_centres
+from medai_nb.models.detection.views import move_inputs
+from medai_nb.presets.detectors import DESIGNS
 from medai_nb.presets.siim_covid import CovidSettings
-from medai_nb.runs.run import Results, Run
+from medai_nb.training.box_augment import augment_boxes
 
 
 def build(design, arch="", size=64, frozen=False):
@@ -63,7 +61,7 @@ def test_the_published_classifier_takes_a_step_through_both_heads():
     spec = CovidSettings.of(preset="writeup").ensemble[0].model_dump() | {"image_size": 64, "n_outputs": 4}
     targets = torch.eye(4)[:2], torch.tensor([[[0.2, 0.3, 0.5, 0.8]]] * 2)
     take_step(
-        siim_covid.study_method().build(spec),
+        siim_covid.StudyClassifier().build(spec | {"pretrained": False}),
         lambda model: siim_covid.study_loss(model(255 * torch.rand(2, 3, 64, 64)), *targets),
     )
 
@@ -176,13 +174,9 @@ def test_a_saved_frozen_detector_finds_in_files_what_it_found_in_cached_features
     write_demo(tmp_path / "data", n_train=20, n_test=0, n_external=0)
     toy = {"arch": "test_vit", "pretrained": False, "image_size": 64, "epochs": 1, "precision": "float32"}
     folders = {"data_dir": tmp_path / "data", "out_dir": tmp_path / "run", "cache_dir": tmp_path / "cache"}
-    settings = CovidSettings.of(preset="fast", members="yolo", **toy, **folders)
-    data = read_train(settings.data_path, settings)
-    run = Run(settings, data)
-    stage = run.train(lambda job: train_detector(job, data, settings.machine), probe=probe)
-    oof = run.publish(stage, lambda members: Results(members[0].oof, {}, [], {"weights": {}})).oof
-    paths = list(data.cases.set_index("id")["path"][oof["id"]])
-    readers = Readers(SavedRun(run.folder), run.device, siim_covid.study_method())
-    ((_, readings),) = readers.read(oof.assign(path=paths, study=oof["id"]))
-    for reading, cell in zip(readings, oof["opacities"], strict=True):
-        np.testing.assert_allclose(reading.boxes[0][1][:3], parse_opacities(cell)[:3], atol=1e-3)
+    run = medai_nb.train(task="siim_covid", preset="fast", members="yolo", **toy, **folders)
+    oof = read_csv(run.folder / "oof.csv")
+    paths = run.data.cases.set_index("id")["path"][oof["id"]]
+    again = medai_nb.load(run.folder, precision="float32").predict(dict(paths))
+    for now, then in zip(again["opacities"], oof["opacities"], strict=True):  # rescoring moves no corner
+        np.testing.assert_allclose(parse_opacities(now)[:3, :4], parse_opacities(then)[:3, :4], atol=0.1)

@@ -9,7 +9,8 @@ from numpy.testing import assert_allclose
 
 from medai_nb import siim_covid
 from medai_nb.errors import DataError, DataWarning, SettingsError
-from medai_nb.inference.readings import Reading
+from medai_nb.evaluation.fusion import CONF_TYPES
+from medai_nb.evaluation.verdicts import MemberOutputs
 from medai_nb.siim_covid import none_probability, post_process, weighted_boxes_fusion
 
 LEFT, RIGHT = [0.1, 0.1, 0.3, 0.5], [0.6, 0.2, 0.9, 0.7]
@@ -27,7 +28,7 @@ def crowd(seed):
 
 
 @pytest.mark.filterwarnings("ignore:.*in box")
-@pytest.mark.parametrize("conf_type", siim_covid.CONF_TYPES)
+@pytest.mark.parametrize("conf_type", CONF_TYPES)
 @given(seed=SEEDS, iou=st.floats(0.1, 0.9), skip=st.sampled_from([0, 0.3]), overflow=st.booleans())
 def test_fusion_agrees_with_ensemble_boxes(conf_type, seed, iou, skip, overflow):
     arguments = *crowd(seed), iou, skip, conf_type, overflow
@@ -39,7 +40,7 @@ def test_fusion_agrees_with_ensemble_boxes(conf_type, seed, iou, skip, overflow)
 @given(SEEDS)
 def test_a_zero_weight_is_the_same_as_leaving_the_model_out(seed):
     boxes, scores, labels, weights = crowd(seed)
-    for conf_type in siim_covid.CONF_TYPES:
+    for conf_type in CONF_TYPES:
         padded = weighted_boxes_fusion(
             [[LEFT], *boxes], [[1], *scores], [[0], *labels], [0, *weights], conf_type=conf_type
         )
@@ -110,7 +111,7 @@ def test_post_processing_of_a_study_of_two_images():
     classes = {"p": np.array([0.1, 0.6, 0.2, 0.1]), "q": np.array([0.4, 0.3, 0.2, 0.1])}
     first = [("a", scored((LEFT, 0.8), (RIGHT, 0.00005))), ("b", scored(([0.1, 0.1, 0.3, 0.63], 0.2), (RIGHT, 0.4)))]
     second = [("a", scored()), ("b", scored())]
-    readings = [Reading("s", first, classes), Reading("other", second), Reading("s", second, classes)]
+    readings = [MemberOutputs("s", first, classes), MemberOutputs("other", second), MemberOutputs("s", second, classes)]
     one, other, two = post_process(readings, {"a": 3}, {"q": 2})
     # Fused: (3 x 0.8 + 0.2) / 4 = 0.65 and 0.4 / 4 = 0.1, so d = 0.35 x 0.9. The classifiers' negative is 0.3.
     assert_allclose(one.fused, scored(([0.1, 0.1, 0.3, 0.51], 0.65), (RIGHT, 0.1)))
@@ -127,7 +128,10 @@ def test_folds_share_their_member_s_weight():
 
 def test_a_floor_rescues_a_detector_with_many_weak_boxes_and_keeps_them_in_the_answer():
     litter = [([step / 50, 0.8, (step + 1) / 50, 0.9], 0.12) for step in range(50)]
-    readings = [Reading("clear", [("noisy", scored(*litter))]), Reading("ill", [("noisy", scored((LEFT, 0.7)))])]
+    readings = [
+        MemberOutputs("clear", [("noisy", scored(*litter))]),
+        MemberOutputs("ill", [("noisy", scored((LEFT, 0.7)))]),
+    ]
     floors = siim_covid.fit_floors(readings, [True, False])
     assert floors == {"noisy": 0.15}
     assert post_process(readings)[0].none < 0.01
@@ -136,7 +140,7 @@ def test_a_floor_rescues_a_detector_with_many_weak_boxes_and_keeps_them_in_the_a
 
 
 def verdicts_of(*images):
-    return post_process([Reading(str(number), [("a", boxes)]) for number, boxes in enumerate(images)])
+    return post_process([MemberOutputs(str(number), [("a", boxes)]) for number, boxes in enumerate(images)])
 
 
 def test_pseudo_labels_follow_the_published_thresholds():

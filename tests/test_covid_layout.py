@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from medai_nb.data import box_text
 from medai_nb.data.layouts.siim_covid import CLASS_COLUMNS, read_pseudo_labels, read_test, read_train, read_unlabelled
 from medai_nb.demo.chest_xray import Film, expose
 from medai_nb.demo.siim_covid import write_radiograph
 from medai_nb.errors import DataError, SettingsError
+from medai_nb.io import boxes as box_text
 from medai_nb.presets.siim_covid import CovidSettings
 
 BOX = "[{'x': 10, 'y': 20, 'width': 30.5, 'height': 40}]"
@@ -73,7 +73,7 @@ def test_the_competition_s_layout(folder):
         ["005", 3, 2],
     ]
     np.testing.assert_allclose(np.concatenate(data.boxes), [[0, 0, 0.5, 0.5], [0.1, 0.25, 0.405, 0.75]])
-    assert data.pictures.frames[[2]].mean() == pytest.approx(255 * film(2).pixels.mean(), abs=1)
+    assert data.images[[2]].mean() == pytest.approx(255 * film(2).pixels.mean(), abs=1)
     assert not any(b"anna" in file.read_bytes() for file in (folder.parent / "cache").rglob("*.json"))
 
 

@@ -13,10 +13,10 @@ from PIL import Image
 
 import medai_nb
 from medai_nb.app.server import create_app
-from medai_nb.data.box_text import parse_opacities, parse_predictions
 from medai_nb.demo.siim_covid import write_demo
 from medai_nb.evaluation.precision import box_ap
-from medai_nb.inference.saved import SavedRun
+from medai_nb.io.boxes import parse_opacities, parse_predictions
+from medai_nb.runs.folder import SavedRun
 
 
 @pytest.fixture(scope="module")
@@ -113,3 +113,11 @@ def test_the_commands(run, data, tmp_path):
     write_demo(tmp_path / "other", n_train=40, n_test=2, n_external=5, seed=1)
     scores = assert_commands_work(run, data, data / "test", tmp_path / "other", "opacity_ap", tmp_path)
     assert scores["opacity_ap"] > 0.4
+
+
+def test_an_image_s_boxes_do_not_depend_on_the_rest_of_its_batch(run, data):
+    model, files = medai_nb.load(run, precision="bfloat16"), sorted(data.glob("train/*/*/*.dcm"))[:12]
+    together = model.predict(files).drop_duplicates("study", keep=False)
+    alone = pd.concat(model.predict(files[row]) for row in together.index)
+    for own, batched in zip(alone["opacities"], together["opacities"], strict=True):
+        np.testing.assert_allclose(parse_opacities(own), parse_opacities(batched), rtol=1e-5)

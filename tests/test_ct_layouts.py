@@ -8,11 +8,11 @@ from pydicom import dcmread
 
 from medai_nb.data.layouts import rsna_pe as layout
 from medai_nb.data.layouts.ct import read_exams
-from medai_nb.data.scans import KeptPixels, find_scans
-from medai_nb.data.tables import read_table
 from medai_nb.demo import save_image
 from medai_nb.demo.rsna_pe import ct_dataset, write_demo
 from medai_nb.errors import DataError
+from medai_nb.io.scans import KeptPixels, find_scans
+from medai_nb.io.tables import read_table
 from medai_nb.presets.rsna_pe import PESettings
 from medai_nb.rsna_pe import EXAM_LABELS, obeys_rules
 

@@ -1,20 +1,23 @@
+import io
 import struct
 
 import imagecodecs
 import numpy as np
+import pydicom
 import pytest
 import SimpleITK
 from dicom_files import item, marked, write_dicom
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 from pydicom import uid
 
-from medai_nb.data.dicom import is_dicom, read_header
-from medai_nb.data.dicom_pixels import physical_values, stored_values
-from medai_nb.data.images import has_burned_in_text, image_size, list_images, read_image
-from medai_nb.data.inputs import Upload
-from medai_nb.data.series import read_slice
 from medai_nb.errors import DataError
+from medai_nb.io.dicom import is_dicom, read_header
+from medai_nb.io.dicom_pixels import physical_values, stored_values
+from medai_nb.io.images import has_burned_in_text, image_size, list_images, read_image
+from medai_nb.io.paths import Upload
+from medai_nb.io.series import read_slice
 
 COLOUR = {"SamplesPerPixel": 3, "PlanarConfiguration": 0}
 
@@ -28,7 +31,7 @@ def test_real_files_agree_with_simpleitk(samples):
     assert len(files) == 25
     for path in files:
         header = read_header(path)
-        assert read_image(path).shape == (*image_size(path)[::-1], 3)
+        assert read_image(path, frame=0).shape == (*image_size(path)[::-1], 3)
         if path.stem == "chest_ct_deflated":  # compared below instead
             continue
         reference = SimpleITK.GetArrayFromImage(SimpleITK.ReadImage(path, imageIO="GDCMImageIO"))
@@ -200,11 +203,14 @@ def test_palette(tmp_path):
 
 
 @pytest.mark.parametrize("compressed", [False, True])
-def test_the_middle_frame_is_shown(tmp_path, compressed):
+def test_one_of_several_frames_must_be_asked_for(tmp_path, compressed):
     frames = np.stack([marked(np.uint8) + 50 * frame for frame in range(3)])
     streams = [bytes(imagecodecs.jpeg8_encode(frame, lossless=True)) for frame in frames]
     encoding = {"syntax": uid.JPEGLosslessSV1, "streams": streams} if compressed else {}
-    assert np.array_equal(grey(write_dicom(tmp_path / "a", frames, NumberOfFrames=3, **encoding)), frames[1])
+    path = write_dicom(tmp_path / "a", frames, NumberOfFrames=3, **encoding)
+    assert np.array_equal(read_image(path, frame=2)[..., 0], frames[2])
+    with pytest.raises(DataError, match="has 3 frames"):
+        read_image(path)
 
 
 def test_refusals_name_their_cause(tmp_path):
@@ -223,3 +229,76 @@ def test_burned_in_text(tmp_path):
         assert has_burned_in_text(write_dicom(tmp_path / "a", marked(), BurnedInAnnotation=value)) is expected
     (tmp_path / "b.png").write_bytes(imagecodecs.png_encode(marked(np.uint8)))
     assert not has_burned_in_text(tmp_path / "b.png")
+
+
+@pytest.mark.parametrize("tagged", ["RGB", "YBR_FULL", "YBR_FULL_422"])
+@pytest.mark.parametrize("stream_options", [{}, {"keep_rgb": True}], ids=["JFIF", "RGB stream"])
+def test_a_jpeg_stream_s_own_colour_space_beats_the_tag(tmp_path, tagged, stream_options):
+    rgb = np.array([[[0, 0, 0], [128, 128, 128], [255, 0, 0]]], np.uint8).repeat(16, 0).repeat(16, 1)
+    Image.fromarray(rgb).save(stream := io.BytesIO(), "JPEG", quality=98, subsampling=0, **stream_options)
+    tags = {"PhotometricInterpretation": tagged, **COLOUR}
+    path = write_dicom(tmp_path / "a", rgb, syntax=uid.JPEGBaseline8Bit, streams=[stream.getvalue()], **tags)
+    assert np.abs(read_image(path).astype(int) - rgb).max() <= 3
+
+
+@pytest.mark.parametrize("dtype", [np.uint16, np.int16])
+def test_jpeg_2000_keeps_a_precision_above_bits_stored(tmp_path, dtype):
+    pixels = marked(dtype) * 600 - dtype(7000 * (dtype == np.int16))
+    stream = bytes(imagecodecs.jpeg2k_encode(pixels, codecformat="j2k"))
+    path = write_dicom(tmp_path / "a", pixels, syntax=uid.JPEG2000Lossless, streams=[stream], BitsStored=12)
+    assert np.array_equal(stored_values(read_header(path)), pixels)
+    assert np.array_equal(pydicom.dcmread(path).pixel_array, pixels)
+
+
+def head_ct():
+    """Air, brain, a skull, a metal clip and the scanner's padding."""
+    hu = np.random.default_rng(0).integers(-1010, -990, (64, 64))
+    hu[12:52, 12:52], hu[16:48, 16:48], hu[30:33, 30:33], hu[:6, :6] = 1200, 40, 2000, -2000
+    return hu
+
+
+@pytest.mark.parametrize("bits", [12, 16])
+def test_signed_ct_that_says_unsigned_is_read_as_signed(tmp_path, bits):
+    stored = (head_ct() % 2**bits).astype(np.uint16)
+    path = write_dicom(tmp_path / "a", stored, Modality="CT", BitsStored=bits, RescaleIntercept=0)
+    assert np.array_equal(read_slice(path), head_ct().clip(-1024))
+
+
+@pytest.mark.parametrize(("bits", "intercept"), [(12, -1024), (12, 0), (16, 0)])
+def test_ct_that_is_truly_unsigned_stays_so(tmp_path, bits, intercept):
+    stored = np.linspace(0, 2**bits - 1, 64 * 64).reshape(64, 64).astype(np.uint16)
+    stored[:20] = 2**bits - 1  # a large implant
+    path = write_dicom(tmp_path / "a", stored, Modality="CT", BitsStored=bits, RescaleIntercept=intercept)
+    assert np.array_equal(stored_values(read_header(path)), stored)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("syntax", [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian])
+@pytest.mark.parametrize(
+    ("descriptor", "first", "top", "word"),
+    [
+        ([1024, 0, 8], 0, 255, "<u2"),
+        ([1024, 0, 8], 0, 255, "u1"),
+        ([1024, 2**16 - 500, 16], -500, 65535, "<u2"),
+        ([1024, 0, 16], 0, 4095, "<u2"),
+        ([1024, 0, 8], 0, 65535, "<u2"),
+        ([4096, 0, 12], 0, 4095, "<u2"),
+    ],
+    ids=["long", "long and packed", "negative start", "shallower", "deeper", "shorter"],
+)
+def test_a_voi_table_goes_by_its_entries(tmp_path, syntax, descriptor, first, top, word):
+    curve, table = np.linspace(0, 1, 1024) ** 2, item()
+    table.add_new("LUTDescriptor", "US", descriptor)
+    table.add_new("LUTData", "OW", np.rint(top * curve).astype(word).tobytes())
+    places = np.arange(0, 1024, 8).reshape(8, 16)
+    path = write_dicom(
+        tmp_path / "a", places.astype(np.uint16), syntax=syntax, RescaleIntercept=first, VOILUTSequence=[table]
+    )
+    assert np.abs(grey(path) - 255 * curve[places]).max() <= 1
+
+
+def test_a_hot_pixel_does_not_darken_an_image_without_a_window(tmp_path):
+    pixels = np.tile(np.arange(100, 2100, 20, dtype=np.uint16), (100, 1))
+    clean = grey(write_dicom(tmp_path / "a", pixels))
+    pixels[0, 0] = 65535
+    assert np.array_equal(grey(write_dicom(tmp_path / "b", pixels))[1:], clean[1:])

@@ -6,7 +6,7 @@ import pytest
 
 from medai_nb.data import duplicates
 from medai_nb.data.duplicates import SIDE, copy_sets, signature, similar_pairs
-from medai_nb.data.images import list_images, read_image
+from medai_nb.io.images import list_images, read_image
 
 
 @pytest.fixture(params=["all pairs", "buckets"])

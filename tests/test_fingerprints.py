@@ -82,3 +82,27 @@ def test_a_path_counts_the_same_once_fastai_has_patched_it():
     code = f"import numpy; from pathlib import Path; from medai_nb.fingerprints import fingerprint; {key}"
     keys = subprocess.check_output([sys.executable, "-c", f"{code}; import fastcore.all; {key}"]).split()
     assert keys[0] == keys[1]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "from medai_nb import aptos\ndef train(image): return aptos.crop_border(image)",
+        "from medai_nb.aptos import crop_and_pad\ndef train(image): return crop_and_pad(image, 8)",
+        "def train(image):\n    from medai_nb.aptos import preprocess\n    return preprocess(image)",
+        "def train(image):\n    from medai_nb import aptos\n    return aptos.crop_and_pad(image, 8)",
+    ],
+)
+def test_imported_code_counts_by_what_it_does(source, monkeypatch):
+    before = key_of(source)
+    assert key_of(source) == before
+    monkeypatch.setattr("medai_nb.aptos.DARK", 30)
+    assert key_of(source) != before
+
+
+def test_a_user_s_own_module_counts_too(tmp_path, monkeypatch):
+    (tmp_path / "my_helpers.py").write_text("GAIN = 2\ndef brighten(image): return GAIN * image\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    before = key_of(source := "import my_helpers\ndef train(image): return my_helpers.brighten(image)")
+    monkeypatch.setattr("my_helpers.GAIN", 3)
+    assert key_of(source) != before

@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from medai_nb.data.folds import folds_from_column, link_groups, make_folds
+from medai_nb.data.groups import link_groups
+from medai_nb.data.splits import make_folds, own_folds
 from medai_nb.errors import DataError
 
 
@@ -34,6 +35,6 @@ def test_too_few_patients():
 
 def test_an_own_split_keeps_numeric_order_and_may_not_tear_a_patient():
     cases = pd.DataFrame({"id": list("abcd"), "group": [0, 1, 2, 3], "split": ["10", "2", "2.0", "1"]})
-    assert folds_from_column(cases).tolist() == [2, 1, 1, 0]
+    assert own_folds(cases).tolist() == [2, 1, 1, 0]
     with pytest.raises(DataError, match="a, b"):
-        folds_from_column(cases.assign(group=[0, 0, 2, 3]))
+        own_folds(cases.assign(group=[0, 0, 2, 3]))

@@ -13,8 +13,9 @@ from networks import take_step
 from scipy.special import expit
 
 from medai_nb import food
-from medai_nb.classification.ensemble import OutOfFold, fit_weights
-from medai_nb.data.frames import squash
+from medai_nb.data.resize import squash
+from medai_nb.evaluation.out_of_fold import OutOfFold, fit_weights
+from medai_nb.explain.lime import mask_block
 from medai_nb.presets.food import PRESETS, FoodSettings
 
 PHOTO = squash(skimage.data.astronaut(), 64)
@@ -38,7 +39,7 @@ def tangled(images):
 
 @given(st.integers(1, 130), st.integers(0, 100))
 def test_every_pair_of_segments_is_balanced_in_a_block(n_segments, seed):
-    signs = food.mask_block(n_segments, np.random.default_rng(seed)) * 2 - 1
+    signs = mask_block(n_segments, np.random.default_rng(seed)) * 2 - 1
     np.testing.assert_array_equal(signs.T @ signs, len(signs) * np.eye(n_segments))
     assert not signs.sum(0).any()
 
@@ -113,7 +114,7 @@ def test_weights_recover_a_planted_mixture():
 
 def test_the_writeup_validates_on_a_tenth():
     settings = FoodSettings.of(preset="writeup", fold=9)
-    assert (settings.n_folds, settings.frame_size, len(settings.ensemble)) == (10, 244, 5)
+    assert (settings.n_folds, settings.cache_size, len(settings.ensemble)) == (10, 244, 5)
 
 
 @pytest.mark.parametrize("member", PRESETS["writeup"], ids=lambda member: member.name)
@@ -122,5 +123,6 @@ def test_each_writeup_network_takes_a_step(member):
 
     assert member.arch in timm.list_pretrained()
     take_step(
-        food.METHOD.build(member.model_dump() | {"n_outputs": 80}), lambda model: model(255 * torch.rand(2, 3, 96, 96))
+        food.Food().build(member.model_dump(exclude={"pretrained"}) | {"n_outputs": 80}),
+        lambda model: model(255 * torch.rand(2, 3, 96, 96)),
     )

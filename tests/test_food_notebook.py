@@ -7,7 +7,7 @@ from commands import assert_commands_work
 from PIL import Image
 
 import medai_nb
-from medai_nb.cli import main
+from medai_nb.cli.main import main
 from medai_nb.csv_files import read_csv
 from medai_nb.demo.dishes import write_demo
 
@@ -22,10 +22,10 @@ def data(run, run_notebook):
     return next((run_notebook.home / ".cache" / "demo").glob("food-*"))
 
 
-def test_the_demo_learns_and_leans_on_the_food(run):
+def test_the_demo_learns_and_its_planted_shortcut_is_found(run):
     scores = json.loads((run / "metrics.json").read_text())
     assert scores["accuracy"]["low"] > 0.7
-    assert scores["accuracy_food_only"]["low"] > scores["accuracy_background_only"]["high"]
+    assert scores["accuracy_background_only"]["low"] > 2 / 6  # twice chance
     assert "(the true region)" in (run / "report.html").read_text()
 
 

@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from pictures import ADOBE_RGB, DISPLAY_P3, picture, profile_of, seen_in_srgb, srgb_levels, turned
 from PIL import Image, ImageCms
 
-from medai_nb.data.images import image_size, list_images, read_image
-from medai_nb.data.inputs import Upload
 from medai_nb.errors import DataError
+from medai_nb.io.images import image_size, list_images, read_image
+from medai_nb.io.paths import Upload
 
 # How a camera stores an upright picture under each EXIF orientation.
 AS_STORED = {
@@ -75,7 +75,12 @@ def test_heic(tmp_path, name):
     for source in (tmp_path / "фото", Upload.of((FILES / name).read_bytes())):
         assert_close(read_image(source), picture() if "turned" in name else seen_in_srgb(picture(), DISPLAY_P3))
         assert image_size(source) == (48, 32)
-    assert "HEIF" not in Image.OPEN
+
+
+def test_heic_without_its_extra_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    with pytest.raises(DataError, match=r"turned\.heic.*the extra `heic`"):
+        read_image(FILES / "turned.heic")
 
 
 @pytest.mark.parametrize("primaries", [DISPLAY_P3, ADOBE_RGB])
@@ -255,5 +260,5 @@ def test_list_images(tmp_path):
 
 
 def test_image_readers_import_neither_torch_nor_pandas():
-    code = "import sys, medai_nb.data.images, medai_nb.data.series; assert not {'torch', 'pandas'} & set(sys.modules)"
+    code = "import sys, medai_nb.io.images, medai_nb.io.series; assert not {'torch', 'pandas'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -17,20 +17,20 @@ from pictures import ADOBE_RGB, profile_of, turned
 from PIL import Image
 from pydicom import uid
 
-from medai_nb.data.box_text import MAX_BOXES, format_boxes, parse_boxes, parse_column
-from medai_nb.data.inputs import MAX_TABLE_BYTES
-from medai_nb.data.prediction_files import read_predictions
-from medai_nb.data.tables import read_table
 from medai_nb.errors import DataError
+from medai_nb.io.box_files import read_predictions
+from medai_nb.io.boxes import MAX_BOXES, format_boxes, parse_boxes, parse_column
+from medai_nb.io.paths import MAX_TABLE_BYTES
+from medai_nb.io.tables import read_table
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the memory cap")
 
 CAPPED_READER = """
 import resource, sys
 resource.setrlimit(resource.RLIMIT_DATA, (2 * 10**9, 2 * 10**9))
-from medai_nb.data.images import read_image
-from medai_nb.data.series import read_series
-from medai_nb.data.tables import read_table
+from medai_nb.io.images import read_image
+from medai_nb.io.series import read_series
+from medai_nb.io.tables import read_table
 from medai_nb.errors import DataError
 try:
     print(globals()[sys.argv[1]](sys.argv[2]).shape)
@@ -116,14 +116,14 @@ REFUSALS = [
     ("read_series", billions_of_frames, "over the limit of 5000"),
     ("read_series", many_large_frames, "larger than the limit"),
     ("read_series", six_thousand_slices, "6000 DICOM files, over the limit of 5000"),
-    ("read_image", billions_of_frames, "fewer pixels than its header promises"),
+    ("read_image", billions_of_frames, "2147483647 frames"),
     ("read_image", colour_pixels_that_are_not_there, "fewer pixels than its header promises"),
     ("read_image", huge_jpeg_in_a_small_dicom, "size that its header states"),
     ("read_image", deflated_gigabytes, "limit of 250 MB"),
-    ("read_table", gigabytes_of_text, "limit of 250 MB"),
+    ("read_table", gigabytes_of_text, "limit of 300 MB"),
     ("read_table", millions_of_rows, "limit of 5,000,000 rows"),
     ("read_table", wide_header_over_short_rows, "50,000,000 cells"),
-    ("read_table", workbook_that_unpacks_hugely, "limit of 250 MB"),
+    ("read_table", workbook_that_unpacks_hugely, "limit of 300 MB"),
     ("read_table", cell_in_the_far_corner, "limit of 5,000,000 cells"),
 ]
 

@@ -60,7 +60,7 @@ def test_metadata_in_any_spelling_or_missing():
 
 
 def test_a_class_without_training_examples_is_never_predicted():
-    chances = melanoma.decode(np.array([[0.0, 50, 0]]), {"trained": [True, False, True]})
+    chances = melanoma.softmax_of_trained(np.array([[0.0, 50, 0]]), {"trained": [True, False, True]})
     fitted = {"classes": ["a", "b", "c"], "calibration": {"slope": 0.1, "offsets": [0, 5, 0]}}
     assert melanoma.calibrate_classes(chances, fitted["calibration"]).tolist() == [[0.5, 0, 0.5]]
 
@@ -127,5 +127,17 @@ def test_a_change_of_hue_leaves_grey_alone():
 @pytest.mark.parametrize("member", PRESETS["writeup"], ids=lambda member: member.name)
 def test_each_writeup_network_takes_a_step(member):
     assert member.views == 1
-    model = melanoma.METHOD.build(member.model_dump() | {"n_outputs": 9})
+    model = melanoma.Melanoma().build(member.model_dump(exclude={"pretrained"}) | {"n_outputs": 9})
     take_step(model, lambda model: model(255 * torch.rand(2, 3, 64, 64), torch.rand(2, 10)))
+
+
+def test_whether_a_fact_was_recorded_says_nothing_about_the_label():
+    rng = np.random.default_rng(0)
+    ill = rng.random(4000) < 0.5
+    sexes = np.where(ill | (rng.random(4000) < 0.3), rng.choice(["female", "male"], 4000), "")
+    encoded = melanoma.encode_metadata(
+        pd.DataFrame({"sex": sexes, "age": np.where(ill, rng.normal(60, 9, 4000), np.nan)})
+    )
+    filled = melanoma.fill_blanks(encoded)
+    np.testing.assert_allclose(filled[ill].mean(0), filled[~ill].mean(0), atol=0.05)
+    np.testing.assert_array_equal(filled[ill], encoded[ill])

@@ -125,7 +125,7 @@ def test_dicom_is_read_from_memory(server):
         ({"content": bytes(31 * 10**6)}, 413, "30 MB"),
         ({"content": None, "files": {"file": b"x"}}, 415, "--data-binary"),
         ({"params": {"age": 300}}, 422, "age"),
-        ({"params": {"age": "nan"}}, 422, "age"),
+        ({"params": {"age": "old"}}, 422, "age"),
         ({"params": {"agee": 30}}, 422, "agee"),
         ({"params": {"site": "elbow"}}, 422, "upper extremity"),
         ({"headers": {"Origin": "https://example.org"}}, 403, "Other sites"),

@@ -2,6 +2,8 @@ import pytest
 
 from medai_nb.errors import SettingsError
 from medai_nb.machine import read_machine
+from medai_nb.presets.aptos import AptosSettings
+from medai_nb.presets.melanoma import MelanomaSettings
 from medai_nb.presets.rsna_pe import PESettings
 
 
@@ -76,3 +78,15 @@ def test_a_misspelt_setting_is_named(tmp_path):
     (tmp_path / "settings.ini").write_text("[medai]\nthread = 3\n")
     with pytest.raises(SettingsError, match="Did you mean 'threads'"):
         read_machine()
+
+
+def test_a_list_scales_an_ensemble_down_and_keeps_it_one():
+    sizes = MelanomaSettings.of(preset="writeup", arch="efficientnet_b0", image_size="128,160,192,224").ensemble
+    assert [(member.arch, member.image_size) for member in sizes] == [
+        ("efficientnet_b0", n) for n in (128, 160, 192, 224)
+    ]
+    grid = AptosSettings.of(preset="writeup", arch="resnet18,efficientnet_b0").ensemble
+    assert [member.arch for member in grid] == ["resnet18"] * 4 + ["efficientnet_b0"] * 4
+    assert len({member.name for member in grid}) == 8
+    with pytest.raises(SettingsError, match="one for each of the preset's 4: 384, 640, 448, 576"):
+        MelanomaSettings.of(preset="writeup", image_size="128,160")

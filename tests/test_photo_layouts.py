@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from medai_nb.data.frames import squash
-from medai_nb.data.layouts import classes, skin, unlabelled
+from medai_nb.data.layouts import food, skin, submission
+from medai_nb.data.resize import squash
 from medai_nb.demo import save_image
 from medai_nb.errors import DataError
 from medai_nb.presets.food import FoodSettings
@@ -46,8 +46,8 @@ def make(tmp_path, monkeypatch):
 
 
 def lesions(folder, **parameters):
-    data, kind = skin.read_lesions(folder, MelanomaSettings.of(**parameters), squash)
-    return data.cases.assign(label=np.array(data.classes)[data.labels]).set_index("id"), kind
+    data = skin.read_lesions(folder, MelanomaSettings.of(**parameters), squash)
+    return data.cases.assign(label=np.array(data.classes)[data.labels]).set_index("id"), data.context["photo_kind"]
 
 
 def test_the_isic_sets_pool_without_duplicates_or_split_lesions(make):
@@ -82,7 +82,7 @@ def test_a_table_with_only_a_target(make):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("lentigo NOS", "melanomma", "row 4 has 'melanomma'.*'melanoma'"),
+        ("lentigo NOS", "melanomma", "row 4 \\(c\\) has 'melanomma'.*'melanoma'"),
         ("malignant,1", "malignant,0", "row 2.*disagree"),
         ("20.0", "-3", "row 5"),
     ],
@@ -94,7 +94,7 @@ def test_a_wrong_cell_is_named(make, old, new, message):
 
 def test_class_folders_keep_numeric_order_and_leave_the_test_folder_out(make):
     folder = make("food", ["10/a.jpg", "2/a.jpg", "2/a.png", "train_station/b.JPG", "test/x.jpg", "2/._a.jpg"])
-    data, _ = classes.read_classes(folder, FoodSettings.of(), squash)
+    data = food.read_dishes(folder, FoodSettings.of(), squash)
     assert data.classes == ["2", "10", "train_station"]
     assert dict(zip(data.cases["id"], data.labels, strict=True)) == {
         "10/a": 1,
@@ -102,21 +102,22 @@ def test_class_folders_keep_numeric_order_and_leave_the_test_folder_out(make):
         "2/a.png": 0,
         "train_station/b": 2,
     }
-    assert unlabelled.read_test(folder, FoodSettings.of(), squash).images["id"].tolist() == ["x.jpg"]
+    assert submission.read_test(folder, FoodSettings.of(), squash).images["id"].tolist() == ["x.jpg"]
 
 
 def test_a_table_of_labels_in_several_spellings(make):
     images = [f"train_set/train_set/{number}.jpg" for number in range(4)] + ["test_set/0.jpg"]
     folder = make("food", images, train_labels="img_name;Dish\n0.jpg;Pizza\n1.jpg; pizza.\n2;7\n3.jpg;7,0\n")
-    data, columns = classes.read_classes(folder, FoodSettings.of(), squash)
-    assert (data.classes, data.labels.tolist(), columns) == (["7", "Pizza"], [1, 1, 0, 0], ("img_name", "Dish"))
+    data = food.read_dishes(folder, FoodSettings.of(), squash)
+    assert (data.classes, data.labels.tolist()) == (["7", "Pizza"], [1, 1, 0, 0])
+    assert data.context["submission_columns"] == ["img_name", "Dish"]
 
 
 def test_a_table_without_rows_is_named(make):
     with pytest.raises(DataError, match="lists no labelled images"):
-        classes.read_classes(make("food", ["a.jpg"], train="file,label\n"), FoodSettings.of(), squash)
+        food.read_dishes(make("food", ["a.jpg"], train="file,label\n"), FoodSettings.of(), squash)
 
 
 def test_a_folder_without_classes_says_what_it_needs(make):
     with pytest.raises(DataError, match="a folder of images for each class"):
-        classes.read_classes(make("food", ["a.jpg"]), FoodSettings.of(), squash)
+        food.read_dishes(make("food", ["a.jpg"]), FoodSettings.of(), squash)

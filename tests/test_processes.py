@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -12,11 +13,11 @@ import numpy as np
 import pandas as pd
 import psutil
 import pytest
-from commands import MEDAI, medai, table, values
+from commands import MEDAI, medai, member_probabilities, table, values
 
 import medai_nb
 from medai_nb.demo.own import write_demo
-from medai_nb.inference.saved import SavedRun
+from medai_nb.runs.folder import SavedRun
 
 TORCHRUN = [
     MEDAI.with_name("torchrun"),
@@ -82,8 +83,7 @@ def test_two_processes_train_one_model_and_only_the_first_writes(data, tmp_path,
     pd.testing.assert_frame_equal(table(tmp_path / "alone.csv"), table(run / "submission.csv"), atol=1e-3)
     model, saved = medai_nb.load(run), SavedRun(run).members[0].oof
     facts = pd.read_csv(data / "labels.csv").set_index("File").loc[saved["id"] + ".jpg"]
-    frames = [model.read_frame(data / "photos" / name) for name in facts.index]
-    (alone,) = model.member_probabilities(frames, model.clean_metadata(facts)).values()
+    (alone,) = member_probabilities(model, [data / "photos" / name for name in facts.index], facts)[1].values()
     np.testing.assert_allclose(alone, saved.filter(regex="^p_"), atol=0.01)
 
 
@@ -106,6 +106,16 @@ def test_folds_side_by_side_leave_the_full_ensemble_and_share_a_contested_one(da
     subprocess.run([*TORCHRUN, MEDAI, *command, tmp_path / "two.csv"], check=True)
     medai(*command, tmp_path / "one.csv")
     pd.testing.assert_frame_equal(table(tmp_path / "two.csv"), table(tmp_path / "one.csv"), atol=1e-3)
+
+
+def test_ctrl_c_says_one_line_and_leaves_no_kernel_behind(data, tmp_path):
+    command = [MEDAI, "run", "your_data", "-p", "data_dir", data, "-p", "preset", "demo"]
+    process = subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    process.stdout.readline()
+    kernels = psutil.Process(process.pid).children()
+    process.send_signal(signal.SIGINT)
+    assert (process.communicate(timeout=60)[1], process.returncode) == ("medai: interrupted\n", 130)
+    assert not psutil.wait_procs(kernels, timeout=10)[1]
 
 
 def test_after_a_kill_the_same_command_gives_the_unbroken_result(data, tmp_path):

@@ -1,13 +1,14 @@
 """Promises about the repository itself."""
 
 import ast
+import doctest
 import json
 import re
 import shutil
 import subprocess
 import sys
 import zipfile
-from graphlib import TopologicalSorter
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -66,10 +67,12 @@ def test_the_index_runs_and_shows_what_it_says(tmp_path):
 
 
 def test_help_loads_no_heavy_library():
-    assert not loaded_by("import medai_nb.cli") & {"torch", "pandas", "numpy", "pydantic"}
+    assert not loaded_by("import medai_nb.cli.main") & {"torch", "pandas", "numpy", "pydantic"}
 
 
-@pytest.mark.parametrize("command", ["run", "check", "predict", "evaluate", "explain", "export", "serve", "fuse"])
+@pytest.mark.parametrize(
+    "command", ["run", "new", "check", "predict", "evaluate", "explain", "export", "serve", "fuse"]
+)
 def test_each_command_has_help_with_an_example(command):
     assert f"medai {command} " in subprocess.run([MEDAI, command, "--help"], capture_output=True, text=True).stdout[20:]
 
@@ -86,29 +89,33 @@ def imports_of(source):
             yield from (alias.name for alias in node.names)
 
 
-def layer(module):
-    """Imports may point only downward. The package's own names, such as `load`, count as recipes."""
-    part = module.split(".")[1]
-    return (
-        4
-        if part == "cli"
-        else 3
-        if part in ("app", "commands")
-        else 2
-        if part in ("recipes", "load")
-        else int(part in NAMES)
-    )
+# From the bottom up. Each may import itself, and what stands before it.
+LAYERS = (
+    *("errors", "threads", "files", "store", "csv_files", "distributed", "progress", "fingerprints", "machine"),
+    *("members", "parameters", "presets", "io", "data", "demo", "models", "evaluation", "report", "training"),
+    *("tasks", "explain", "runs", "aptos", "food", "melanoma", "rsna_pe", "siim_covid", "your_data"),
+    *("api", "app", "cli"),
+)
 
 
-def test_imports_point_one_way():
-    uses = {}
+def upward_imports(module, source):
+    own = LAYERS.index(module.split(".")[1])
+    used = {name.split(".")[1] for name in imports_of(source) if name.startswith("medai_nb.")} - {"__version__"}
+    return [name for name in used if name not in LAYERS[: own + 1]]
+
+
+def test_every_folder_imports_only_those_below_it():
+    assert upward_imports("medai_nb.io.a", "def later():\n    from medai_nb.data import cache") == ["data"]
     for file in (ROOT / "medai_nb").rglob("*.py"):
         module = ".".join(file.relative_to(ROOT).with_suffix("").parts)
-        uses[module] = {name for name in imports_of(file.read_text()) if name.startswith("medai_nb.")}
-    del uses["medai_nb.__init__"]
-    assert not [(module, name) for module in uses for name in uses[module] if layer(name) > layer(module)]
-    generated = {name: {used.split(".")[1] for used in uses[f"medai_nb.{name}"]} & set(NAMES) for name in NAMES}
-    assert len(list(TopologicalSorter(generated).static_order())) == len(NAMES)
+        if module not in ("medai_nb.__init__", "medai_nb._modidx"):
+            source = re.sub(r"from \.(\w)", r"from medai_nb.\1", file.read_text())  # nbdev writes them so
+            assert not upward_imports(module, source.replace("from . import", "from medai_nb import")), module
+
+
+@pytest.mark.parametrize("name", [*NAMES, "evaluation.fusion", "explain.lime"])
+def test_the_calls_in_docstrings_give_what_they_show(name):
+    assert not doctest.testmod(import_module(f"medai_nb.{name}")).failed
 
 
 @pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda path: path.stem)
@@ -132,7 +139,7 @@ def test_links_in_the_docs_lead_somewhere():
 
 def test_the_wheel_holds_every_file_of_the_package_and_finds_its_notebooks(tmp_path):
     ignored = shutil.ignore_patterns("__pycache__", ".*", "_*_", "*.egg-info")
-    for name in ("medai_nb", "nbs"):
+    for name in ("medai_nb", "nbs", "results"):
         shutil.copytree(ROOT / name, tmp_path / "source" / name, ignore=ignored)
     for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, tmp_path / "source")
@@ -142,6 +149,7 @@ def test_the_wheel_holds_every_file_of_the_package_and_finds_its_notebooks(tmp_p
         wheel.extractall(tmp_path / "site")
     files = [file for file in (tmp_path / "source" / "medai_nb").rglob("*") if file.is_file()]
     assert not [file for file in files if not (tmp_path / "site" / file.relative_to(tmp_path / "source")).exists()]
-    code = "from medai_nb.commands.run import notebook_file; print(notebook_file('aptos'))"
+    code = "from medai_nb.cli.notebooks import notebook_file; print(notebook_file('aptos'))"
     found = subprocess.run([sys.executable, "-c", code], cwd=tmp_path / "site", capture_output=True, text=True).stdout
     assert found.strip() == str(tmp_path / "site" / "medai_nb" / "nbs" / "01_aptos.ipynb")
+    assert (tmp_path / "site" / "medai_nb" / "results" / "scores.csv").exists()

@@ -8,7 +8,7 @@ from PIL import Image
 
 from medai_nb import aptos, read_image
 from medai_nb.data.duplicates import signature, similar_pairs
-from medai_nb.data.layouts.retina import read_photos
+from medai_nb.data.layouts.pooled import read_photos
 from medai_nb.demo.fundus import paint_fundus
 from medai_nb.errors import DataError
 from medai_nb.presets.aptos import AptosSettings
@@ -37,7 +37,7 @@ def folder(tmp_path, photo, monkeypatch):
 
 
 def read(folder, **parameters):
-    return read_photos(folder, AptosSettings.of(**parameters), aptos.frame)
+    return read_photos(folder, AptosSettings.of(**parameters), aptos.crop_and_pad)
 
 
 def test_a_table_as_people_save_it_is_the_same_data(folder):
@@ -57,7 +57,8 @@ def test_a_table_as_people_save_it_is_the_same_data(folder):
 
 
 @pytest.mark.parametrize(
-    ("grade", "message"), [("5", r"row 6 \(b\) has 5"), ("1.5", "0 to 4"), ("", "row 6"), ("x", "row 6")]
+    ("grade", "message"),
+    [("5", r"row 6 \(b\) has '5'"), ("1.5", "Choose from: 0, 1, 2, 3, 4"), ("", "row 6"), ("x", "row 6")],
 )
 def test_an_impossible_grade_is_named(folder, grade, message):
     table = folder / "train.csv"
@@ -66,12 +67,14 @@ def test_an_impossible_grade_is_named(folder, grade, message):
         read(folder)
 
 
-def test_black_and_unreadable_photos_are_all_named(folder):
+def test_a_black_photo_is_left_out_and_unreadable_ones_are_all_named(folder):
     photos = folder / "train_images"
     Image.new("RGB", (50, 40), (3, 3, 3)).save(photos / "007.png")
+    data = read(folder)
+    assert (len(data), data.warnings) == (5, ["Left out as all black: 1 (007.png)."])
     (photos / "a.png").write_bytes((photos / "a.png").read_bytes()[:2000])
     (photos / "b.png").write_text("not a picture")
-    with pytest.raises(DataError, match=r"3 faults.*007\.png is all black.*a\.png.*b\.png"):
+    with pytest.raises(DataError, match=r"2 faults.*a\.png.*b\.png"):
         read(folder)
     (photos / "c.png").unlink()
     with pytest.raises(DataError, match=r"row 7 \(c\)"):
@@ -97,12 +100,12 @@ def test_outside_sets_are_pooled_by_their_own_columns(folder, photo):
     (messidor / "messidor-2.csv").write_text("left;right\nx.png;y.png\n")
 
     settings = AptosSettings.of(outside_dirs=f"{eyepacs},{idrid},{messidor}", n_folds=2)
-    data = read_photos(folder, settings, aptos.frame)
-    cases = data.cases.assign(fold=Run(settings, data).fold_of).set_index("id")
+    data = read_photos(folder, settings, aptos.crop_and_pad)
+    cases = data.cases.assign(fold=Run(aptos.Retinopathy(), settings, data).fold_of).set_index("id")
     outside = cases[~cases["scored"]]
-    assert outside["label"].tolist() == [2, 1, 3, 4, 1, 2]  # without the healthy eye, the copy and the ungradable one
+    assert outside["label"].tolist() == [2, 1, 1, 3, 4, 1, 2]  # without the healthy eye and the ungradable one
     assert data.copies[["id", "label", "label_copy", "exact"]].to_numpy().tolist() == [["a", "3", "1", False]]
-    assert outside["fold"].tolist() == [-1, cases["fold"]["a"], -1, -1, -1, -1]  # the copy's other eye follows it
+    assert outside["fold"].tolist() == [-1, *[cases["fold"]["a"]] * 2, -1, -1, -1, -1]  # the copy, and its other eye
     assert outside["group"].iloc[-1] == outside["group"].iloc[-2]
 
 
@@ -120,5 +123,7 @@ def test_an_exact_copy_is_dropped(folder):
 def test_real_photos_match_their_recompressed_copies_and_nothing_else(samples):
     photos = [read_image(file) for file in sorted((samples / "retina" / "test_images").glob("*.jpg"))]
     copies = [cv2.imdecode(cv2.imencode(".jpg", cv2.resize(photo, None, fx=1.5, fy=1.5))[1], 1) for photo in photos]
-    first, second = (np.stack([signature(aptos.frame(image, 336)) for image in images]) for images in (photos, copies))
+    first, second = (
+        np.stack([signature(aptos.crop_and_pad(image, 336)) for image in images]) for images in (photos, copies)
+    )
     assert similar_pairs(first, second).tolist() == [[number, number] for number in range(len(photos))]

@@ -4,7 +4,7 @@ import errno
 import json
 import os
 import shutil
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -14,24 +14,28 @@ import torch
 from faults import DAMAGES
 
 import medai_nb
+from medai_nb.data.dataset import Dataset
 from medai_nb.errors import DataError, RunError, SettingsError
-from medai_nb.inference.saved import SavedRun
+from medai_nb.evaluation.checks import Check
 from medai_nb.presets.rsna_pe import PESettings
-from medai_nb.runs.run import Results, Run
-from medai_nb.runs.stages import NO_HISTORY, Trained
+from medai_nb.report.page import Results
+from medai_nb.rsna_pe import Embolism
+from medai_nb.runs.folder import SavedRun
+from medai_nb.runs.run import Run
+from medai_nb.training.jobs import NO_HISTORY, Trained
 
 
-@dataclass
-class Cases:
-    key: str = "content"
-    prefix: str = "00"
-    notes: list = field(default_factory=list)
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Numbered(Dataset):
+    key: str = ""
+    decoding: str = "reader"
 
-    @property
-    def cases(self):
-        numbers = np.arange(20)
-        ids = [f"{self.prefix}{number}" for number in numbers]
-        return pd.DataFrame({"id": ids, "group": numbers // 2, "digest": numbers.astype(str), "stratum": 0})
+
+def twenty_cases(key="content", prefix="00"):
+    numbers = np.arange(20)
+    cases = pd.DataFrame({"id": [f"{prefix}{number}" for number in numbers], "group": numbers // 2})
+    cases = cases.assign(digest=numbers.astype(str), stratum=0, person="", has_patient=False, scored=True)
+    return Numbered(cases=cases, signatures=np.eye(20, 576, dtype=np.float32) * 0.1, key=key)
 
 
 def build(spec):
@@ -44,16 +48,35 @@ def probe(model, spec):
 
 def learn(job):
     assert not set(job.train // 2) & set(job.valid // 2)
-    return Trained(build({}), {"donor": job.donor and job.donor.fold}, NO_HISTORY, pd.DataFrame({"row": job.valid}))
+    return Trained(
+        build({}), {"from_fold": job.warm_start and job.warm_start.fold}, NO_HISTORY, pd.DataFrame({"row": job.valid})
+    )
 
 
 def summarise(members):
     return Results(pd.concat(member.oof for member in members), {}, [])
 
 
+class OneNumber(Embolism):
+    def __init__(self, function=learn):
+        self.function = function
+
+    def check(self, data, settings):
+        return Check()
+
+    def train(self, run):
+        run.train_stage(self.function, probe=probe)
+
+    def summarise(self, run, members):
+        return summarise(members)
+
+
 def finish(folder, function=learn, data=None, **parameters):
-    run = Run(PESettings.of(out_dir=folder, **{"members": "first"} | parameters), data or Cases())
-    run.publish(run.train(function, probe=probe), summarise)
+    run = Run(
+        OneNumber(function), PESettings.of(out_dir=folder, **{"members": "first"} | parameters), data or twenty_cases()
+    )
+    run.fit()
+    run.publish()
     return SavedRun(folder)
 
 
@@ -78,7 +101,7 @@ def test_an_edited_function_trains_anew_and_loses_nothing():
     assert [member.folder for member in finish("run", fold=0).members] == [member.folder for member in before]
 
 
-@pytest.mark.parametrize(("change", "named"), [({"epochs": 1}, "epochs"), ({"data": Cases("other")}, "data")])
+@pytest.mark.parametrize(("change", "named"), [({"epochs": 1}, "epochs"), ({"data": twenty_cases("other")}, "data")])
 def test_another_identity_is_refused(change, named):
     finish("run")
     with pytest.raises(RunError, match=rf"other settings or data \({named}\)"):
@@ -96,6 +119,28 @@ def test_data_that_cannot_be_split_leave_the_folder_free():
     with pytest.raises(DataError, match="Lower n_folds"):
         finish("run", n_folds=11)
     assert finish("run", n_folds=2).ensemble["folds"] == [0]
+
+
+def test_a_folder_in_which_nothing_was_trained_takes_other_settings():
+    def fail(job):
+        raise MemoryError
+
+    waiting = Run(OneNumber(), PESettings.of(out_dir="run", batch_size=32), twenty_cases())
+    with pytest.raises(MemoryError):
+        finish("run", fail, batch_size=64)
+    assert finish("run", batch_size=8, n_folds=2).config["identity"]["n_folds"] == 2
+    assert set(pd.read_csv("run/folds.csv")["fold"]) == {0, 1}
+    with pytest.raises(RunError, match="Another run has taken"):
+        waiting.fit()
+
+
+def test_a_folder_is_not_free_while_its_first_member_trains():
+    def intrude(job):
+        with pytest.raises(RunError, match="holds a run"):
+            finish("run", batch_size=8)
+        return learn(job)
+
+    finish("run", intrude)
 
 
 def test_weights_do_not_load_into_other_code():
@@ -120,6 +165,8 @@ def test_a_foreign_run_folder_is_refused(tmp_path, file, change, message):
     shutil.copytree(finish("run").members[0].folder, "elsewhere")
     path = tmp_path / "run" / file
     path.write_text(json.dumps(json.loads(path.read_text()) | change))
+    config = tmp_path / "run" / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"needs_task": ""}))
     with pytest.raises(RunError, match=message):
         medai_nb.load("run")
 
@@ -156,8 +203,8 @@ def test_a_full_disk_loses_no_finished_member_and_leaves_no_half_one(monkeypatch
 
 def test_init_from_never_brings_in_a_validation_patient():
     finish("first", fold="0,1")
-    assert [m.spec["donor"] for m in finish("second", init_from="first", fold="0,1", seed=5).members] == [0, 1]
+    assert [m.spec["from_fold"] for m in finish("second", init_from="first", fold="0,1", seed=5).members] == [0, 1]
     with pytest.raises(SettingsError, match="trained on validation cases of fold 2"):
         finish("second", init_from="first", fold=2, seed=5)
     with pytest.raises(SettingsError, match="trained on validation cases"):
-        finish("renamed", data=Cases(prefix="copy"), init_from="first", fold="all", seed=5)
+        finish("renamed", data=twenty_cases(prefix="copy"), init_from="first", fold="all", seed=5)

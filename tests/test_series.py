@@ -5,8 +5,8 @@ from dicom_files import AXIAL, item, marked, write_dicom, write_slice
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from medai_nb.data.series import MAX_SLICES, find_series, read_series, read_slice, scan_series
 from medai_nb.errors import DataError, DataWarning
+from medai_nb.io.series import MAX_SLICES, find_series, read_series, read_slice, scan_series
 
 pytestmark = pytest.mark.filterwarnings("error::medai_nb.errors.DataWarning")
 

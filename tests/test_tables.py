@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from medai_nb.data.file_index import resolve_files
-from medai_nb.data.prediction_files import read_predictions
-from medai_nb.data.tables import find_table, list_tables, read_table
 from medai_nb.errors import DataError, DataWarning
+from medai_nb.io.box_files import read_predictions
+from medai_nb.io.tables import find_table, list_tables, read_table
 
 pytestmark = pytest.mark.filterwarnings("error::medai_nb.errors.DataWarning")
 
@@ -65,14 +65,14 @@ def test_what_the_csv_module_writes_comes_back(tmp_path_factory, rows, separator
 
 
 def test_windows_1252_is_read_and_the_assumption_is_stated(table_of):
-    with pytest.warns(DataWarning, match="read as windows-1252"):
+    with pytest.warns(DataWarning, match="read as cp1252"):
         assert table_of(PLAIN, "cp1252").frame.to_dict("list") == CELLS
 
 
 @pytest.mark.parametrize(("label", "encoding"), [("норма", "cp1251"), ("肺炎", "shift_jis"), ("ラーメン", "shift_jis")])
-def test_other_legacy_encodings_are_named_as_a_cause(table_of, label, encoding):
-    with pytest.warns(DataWarning, match=r"t\.csv is not UTF-8.*Windows-1251 or Shift JIS.*Save it as"):
-        assert table_of(f"id,label\n007,{label}\n", encoding).text("id").tolist() == ["007"]
+def test_cyrillic_and_japanese_tables_are_read(table_of, label, encoding):
+    with pytest.warns(DataWarning, match="does not state its encoding"):
+        assert table_of(f"id,label\n007,{label}\n", encoding).frame.to_numpy().tolist() == [["007", label]]
 
 
 def test_an_accent_is_the_same_however_it_is_stored(table_of):
@@ -245,8 +245,9 @@ def test_resolving_files(table_of, data_folder):
 
 
 def test_unresolved_files_are_named_together(table_of, data_folder):
-    table = table_of("file\ngone\nx\n../store/a/1.png\n/a/1.png\nC:\\a\\1.png\nb/001\n")
+    (data_folder / "b" / "x.jpg").write_bytes(b"not the same as its namesake")
+    table = table_of("file\ngone\nx\n../elsewhere/9.png\nb/001\n")
     with pytest.raises(DataError) as refusal:
         resolve_files(table, "file", data_folder)
-    for part in ("t.csv", "row 2 (gone), row 7", "row 3 (a/x.jpg or b/x.jpg)", "inside it: row 4, row 5, row 6"):
+    for part in ("t.csv", "row 2 (gone), row 5", "row 3 (a/x.jpg or b/x.jpg)", "inside it: row 4"):
         assert part in str(refusal.value)

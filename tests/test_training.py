@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -5,12 +7,13 @@ from torch import nn
 from torch.nn import functional
 
 from medai_nb.errors import RunError, SettingsError
-from medai_nb.runs.stages import Job
+from medai_nb.models.backbones import PooledBackbone, create_backbone
 from medai_nb.training import augment, callbacks
-from medai_nb.training.backbones import PooledBackbone, create_backbone
 from medai_nb.training.devices import EXACT, Device
-from medai_nb.training.feeds import Feed, Loader
-from medai_nb.training.loop import Schedule, fit
+from medai_nb.training.jobs import Job
+from medai_nb.training.learner import Loss, new_learner, train_resumably
+from medai_nb.training.loaders import BatchLoader
+from medai_nb.training.optimiser import FusedAdamW
 
 IMAGES = np.random.default_rng(0).normal(size=(33, 2, 6, 6)).astype("f")
 TARGETS = IMAGES.mean((2, 3))
@@ -26,16 +29,21 @@ class Small(nn.Module):
         return self.head(self.backbone(images))
 
 
+def schedule_of(epochs, lr, batch_size, accumulate=1, head_epochs=0):
+    return SimpleNamespace(**locals(), backbone_lr=1.0)
+
+
 def train(folder, schedule, device=EXACT, seed=0, loss=functional.mse_loss):
     def load(rows, rng):
         return IMAGES[rows] + rng.normal(0, 0.01, IMAGES[rows].shape), TARGETS[rows]
 
     torch.manual_seed(seed)
     model, rows = Small(), np.arange(33)
-    job = Job(None, 0, rows, rows, seed, device, folder / "member-key")
-    feeds = Feed(rows, load), Feed(rows[:5], load)
-    history = fit(job, model, loss, feeds, schedule, augment=lambda x, y: (augment.jitter(x, offset=0.01), y))
-    return model, history
+    job = Job(schedule, 0, rows, rows, seed, device, folder / "member-key")
+    loaders = BatchLoader(rows, load, bs=schedule.batch_size), BatchLoader(rows, load, bs=schedule.batch_size)
+    loaders[0].after_batch = lambda batch: (augment.jitter(batch[0], offset=0.01), batch[1])
+    learn = new_learner(job, model, Loss(loss), *loaders, accumulate=schedule.accumulate)
+    return model, train_resumably(learn, job, lambda learn, job: learn.fit_in_two_phases(job.member), watched=5)
 
 
 def failing_after(steps, fault):
@@ -63,29 +71,29 @@ def _save_every_epoch(monkeypatch):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-@pytest.mark.parametrize("steps", [8, 21])
+@pytest.mark.parametrize("steps", [8, 15, 22])
 def test_resuming_gives_the_unbroken_run_bit_for_bit(tmp_path, dtype, steps, capsys):
-    schedule, device = Schedule(3, 0.01, 8, accumulate=2, head_epochs=2), Device(torch.device("cpu"), dtype)
+    schedule, device = schedule_of(3, 0.01, 8, accumulate=2, head_epochs=2), Device(torch.device("cpu"), dtype)
     unbroken, expected = train(tmp_path / "a", schedule, device)
     with pytest.raises(KeyboardInterrupt):
         train(tmp_path / "b", schedule, device, loss=failing_after(steps, interrupt))
     resumed, history = train(tmp_path / "b", schedule, device)
-    assert f"resuming after epoch {steps // 6}" in capsys.readouterr().out
+    assert f"resuming after epoch {steps // 7}" in capsys.readouterr().out
     assert same_weights(unbroken, resumed)
     assert history.drop(columns="seconds").equals(expected.drop(columns="seconds"))
 
 
 def test_it_learns_and_the_seed_matters(tmp_path):
-    model, history = train(tmp_path / "a", Schedule(15, 0.01, 8))
+    model, history = train(tmp_path / "a", schedule_of(15, 0.01, 8))
     assert history["valid_loss"].iloc[-1] < history["valid_loss"].iloc[0] / 3
-    assert not same_weights(model, train(tmp_path / "b", Schedule(15, 0.01, 8), seed=1)[0])
+    assert not same_weights(model, train(tmp_path / "b", schedule_of(15, 0.01, 8), seed=1)[0])
 
 
 def test_the_backbone_stays_still_in_the_head_phase(tmp_path):
     torch.manual_seed(0)
     start = Small()
     with pytest.raises(KeyboardInterrupt):
-        train(tmp_path, Schedule(2, 0.01, 8, head_epochs=2), loss=failing_after(13, interrupt))
+        train(tmp_path, schedule_of(2, 0.01, 8, head_epochs=2), loss=failing_after(13, interrupt))
     from safetensors.torch import load_file
 
     saved = load_file(tmp_path / "member-key.checkpoint")
@@ -94,7 +102,7 @@ def test_the_backbone_stays_still_in_the_head_phase(tmp_path):
 
 
 def test_a_nan_loss_stops_the_run_and_keeps_the_good_checkpoint(tmp_path):
-    schedule = Schedule(4, 0.01, 8)
+    schedule = schedule_of(4, 0.01, 8)
     with pytest.raises(RunError, match="became nan in epoch 2"):
         train(tmp_path / "a", schedule, loss=failing_after(8, lambda: float("nan")))
     assert same_weights(train(tmp_path / "a", schedule)[0], train(tmp_path / "b", schedule)[0])
@@ -102,16 +110,51 @@ def test_a_nan_loss_stops_the_run_and_keeps_the_good_checkpoint(tmp_path):
 
 def test_a_damaged_checkpoint_starts_again(tmp_path):
     (tmp_path / "member-key.checkpoint").write_bytes(b"cut off")
-    assert same_weights(train(tmp_path, Schedule(2, 0.01, 8))[0], train(tmp_path / "b", Schedule(2, 0.01, 8))[0])
+    assert same_weights(train(tmp_path, schedule_of(2, 0.01, 8))[0], train(tmp_path / "b", schedule_of(2, 0.01, 8))[0])
 
 
 @pytest.mark.parametrize(("count", "batch_size"), [(33, 8), (3, 2), (17, 16), (2, 64)])
 def test_every_row_comes_once_and_never_alone(count, batch_size):
     batches = [
-        rows.tolist() for (rows,) in Loader(Feed(np.arange(count), lambda rows, rng: (rows,)), batch_size, 0, EXACT)
+        rows.tolist()
+        for (rows,) in BatchLoader(
+            np.arange(count), lambda rows, rng: (rows,), bs=batch_size, shuffle=True, device="cpu"
+        )
     ]
     assert sorted(row for batch in batches for row in batch) == list(range(count))
     assert min(map(len, batches)) >= 2
+
+
+def test_a_step_is_torch_s_adamw_without_decay_on_vectors():
+    ours, theirs = nn.Linear(3, 2), nn.Linear(3, 2)
+    theirs.load_state_dict(ours.state_dict())
+    groups = [{"params": [theirs.weight]}, {"params": [theirs.bias], "weight_decay": 0}]
+    optimisers = FusedAdamW([list(ours.parameters())], lr=0.1), torch.optim.AdamW(groups, 0.1, (0.9, 0.99))
+    for inputs in torch.randn(5, 4, 3):
+        for model, optimiser in zip((ours, theirs), optimisers, strict=True):
+            model(inputs).square().sum().backward()
+            optimiser.step()
+            optimiser.zero_grad()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+
+
+def test_accumulated_batches_take_the_steps_of_larger_ones(tmp_path):
+    def weights(batch_size, accumulate):
+        torch.manual_seed(0)
+        model, rows = nn.Linear(2, 2), np.arange(32)
+        job = Job(None, 0, rows, rows, 0, EXACT, tmp_path)
+        loaders = [BatchLoader(rows, lambda rows, rng: (TARGETS[rows], -TARGETS[rows]), bs=batch_size) for _ in "tv"]
+        new_learner(job, model, Loss(functional.mse_loss), *loaders, accumulate=accumulate).fit(3, 0.05)
+        return model.state_dict()
+
+    torch.testing.assert_close(weights(4, 4), weights(16, 1))
+
+
+def test_an_interrupted_batch_leaves_no_autocast_on(tmp_path, monkeypatch):
+    monkeypatch.setattr(Small, "forward", lambda self, images: interrupt())
+    with pytest.raises(KeyboardInterrupt):
+        train(tmp_path, schedule_of(1, 0.01, 8), Device(torch.device("cpu"), torch.bfloat16))
+    assert not torch.is_autocast_enabled("cpu")
 
 
 def test_warp_mirrors_only_the_marked_images():

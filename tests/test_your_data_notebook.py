@@ -9,20 +9,22 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import cv2
 import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
-from commands import MEDAI, assert_commands_work, medai, table, values
+from commands import MEDAI, assert_commands_work, medai, member_probabilities, table, values
 from dicom_files import write_dicom
 from fastapi.testclient import TestClient
 from PIL import Image
 
 import medai_nb
+from medai_nb import your_data
 from medai_nb.app.server import create_app
 from medai_nb.demo import save_image
 from medai_nb.demo.own import write_demo
-from medai_nb.errors import DataError
+from medai_nb.errors import DataError, RunError
 
 pytestmark = pytest.mark.filterwarnings("ignore:In the metadata")
 
@@ -68,8 +70,69 @@ def test_images_that_the_run_has_seen_are_left_out_of_an_evaluation(home, run, t
     for number in range(7):
         shutil.copy(home / "my_photos" / "photos" / f"IMG_{number:04}.jpg", mixed / "photos")
     said = medai("evaluate", run, mixed / "labels.csv", "--by", "sex")
-    assert all(text in said for text in ("Scored 53 cases", "learnt from them: 7", "auc[sex=F]"))
+    assert all(text in said for text in ("Scored 52 cases", "from them: 7", "of their patients: 1", "auc[sex=F]"))
     assert "too many for --by" in medai("evaluate", run, mixed, "--by", "Patient ID", fails=True)
+
+
+def test_saved_again_or_by_its_patient_a_training_case_is_still_recognised(home, run, tmp_path):
+    mixed = shutil.copytree(home / "other_hospital", tmp_path / "mixed")
+    for number in range(4):
+        with Image.open(home / "my_photos" / "photos" / f"IMG_{number + 20:04}.jpg") as photo:
+            photo.resize((200, 200)).save(mixed / "photos" / f"IMG_{number:04}.jpg", quality=80)
+    assert "Scored 56 cases" in medai("evaluate", run, mixed)
+    (mixed / "labels.csv").write_text((mixed / "labels.csv").read_text().replace("P1010", "P0003"))
+    assert "-p same_patients" in medai("evaluate", run, mixed, fails=True)
+    assert "Scored 54 cases" in medai("evaluate", run, mixed, "-p", "same_patients", "true")
+    assert "Scored 56 cases" in medai("evaluate", run, mixed, "-p", "same_patients", "false")
+
+
+def test_recalibrating_leaves_the_auc_as_it_is(home, run, tmp_path):
+    shuffled = shutil.copytree(home / "other_hospital", tmp_path / "shuffled")
+    labels = pd.read_csv(shuffled / "labels.csv")
+    labels.assign(Diagnosis=np.random.default_rng(0).permutation(labels["Diagnosis"])).to_csv(shuffled / "labels.csv")
+    medai("evaluate", run, shuffled, "--recalibrate", tmp_path / "local", "-o", tmp_path / "scores.json")
+    scores = values(tmp_path / "scores.json")
+    assert scores["auc_recalibrated"] == pytest.approx(scores["auc"], abs=1e-3)
+
+
+def test_metadata_go_by_whichever_column_names_the_images(home, run, tmp_path):
+    model, folder, facts = medai_nb.load(run), home / "new_photos", pd.read_csv(home / "my_photos" / "test.csv")
+    expected, turned = model.predict(folder, facts), facts[::-1].rename(columns={"File": "Aufnahme"})
+    for given in (turned, turned.set_index("Aufnahme")):
+        pd.testing.assert_frame_equal(model.predict(folder, given), expected)
+    with pytest.raises(DataError, match="'Aufnahme' of the metadata looks like ids"):
+        model.predict(folder, turned.assign(Aufnahme="x" + turned["Aufnahme"]))
+    facts[["Age", "Sex"]].to_csv(tmp_path / "facts.csv", index=False)
+    said = medai("predict", run, folder, "--metadata", tmp_path / "facts.csv", "-o", tmp_path / "a.csv", fails=True)
+    assert "names the images" in said
+
+
+def test_a_run_does_not_load_with_another_threshold_rule(run, monkeypatch):
+    def edited(self, probabilities, fitted):
+        return your_data.decide(probabilities, fitted | {"flag_from": 0.95 * fitted["flag_from"]})
+
+    monkeypatch.setattr(your_data.YourData, "postprocess", edited)
+    with pytest.raises(RunError, match="does not reach the decisions"):
+        medai_nb.load(run)
+
+
+def test_size_and_shape_on_black_are_learnt_and_the_report_says_what_happened(tmp_path):
+    rng = np.random.default_rng(0)
+    for number in range(90):
+        name, axes = [("small", (12, 12)), ("large", (30, 30)), ("long", (30, 12))][number % 3]
+        centre, axes = rng.integers(40, 56, 2).tolist(), (axes + rng.integers(-2, 3, 2)).tolist()
+        image = cv2.ellipse(np.zeros((96, 96), np.uint8), centre, axes, 0, 0, 360, int(rng.integers(150, 250)), -1)
+        save_image(tmp_path / "data" / name / f"{number}.png", image)
+    small = {"data_dir": "data", "out_dir": "run", "arch": "test_resnet", "pretrained": "false", "image_size": "64"}
+    options = [part for pair in (small | {"members": "detail", "n_folds": "3"}).items() for part in ("-p", *pair)]
+    subprocess.run([MEDAI, "run", "your_data", *options], cwd=tmp_path, check=True)
+    assert values(tmp_path / "run" / "metrics.json")["accuracy"] > 0.9
+    page, epochs = (tmp_path / "run" / "report.html").read_text(), len(table(next(tmp_path.rglob("history.csv"))))
+    assert f"<td>epochs</td><td>{epochs}</td></tr>" in page
+    assert epochs != 30
+    assert "whole" not in page.partition("as they were trained")[2]
+    assert "trained on its patient" not in page
+    assert page.count("shortcut AUC") == 1
 
 
 def test_a_path_a_pil_image_and_an_array_give_one_answer(home, run):
@@ -107,12 +170,10 @@ def test_the_onnx_file_gives_the_model_s_answers_for_real_inputs(home, run, tmp_
 
     assert b"site-packages" not in (tmp_path / "model.onnx").read_bytes()
     session, model = onnxruntime.InferenceSession(tmp_path / "model.onnx"), medai_nb.load(run, precision="float32")
-    frames = np.stack([model.read_frame(file) for file in (home / "new_photos").iterdir()])
-    (logits,) = session.run(None, {"image": frames, "metadata": np.zeros((10, 4), np.float32)})
+    images, expected = member_probabilities(model, list((home / "new_photos").iterdir()))
+    (logits,) = session.run(None, {"image": images, "metadata": np.zeros((10, 4), np.float32)})
     chances = np.exp(logits[:, 0]) / np.exp(logits[:, 0]).sum(1, keepdims=True)
-    np.testing.assert_allclose(
-        chances, model.member_probabilities(frames, pd.DataFrame(index=range(10)))["resnet"], atol=2e-3
-    )
+    np.testing.assert_allclose(chances, expected["resnet"], atol=2e-3)
 
 
 @pytest.mark.parametrize(

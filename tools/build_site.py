@@ -15,10 +15,11 @@ from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
 ROOT = Path(__file__).parents[1]
 API = {
-    "medai_nb": "read_image read_series load",
-    "medai_nb.classification.predictor": "ImagePredictor.predict ImagePredictor.stream",
+    "medai_nb": "train load read_image read_series",
+    "medai_nb.runs.run": "Run.learner Run.fit Run.publish Run.submit",
+    "medai_nb.runs.predictor": "Predictor.predict Predictor.stream Predictor.explain",
     "medai_nb.aptos": "preprocess encode_ordinal grade_probabilities quadratic_kappa",
-    "medai_nb.rsna_pe": "WSO second_opinion make_consistent weighted_log_loss Predictor.predict",
+    "medai_nb.rsna_pe": "WSO second_opinion make_consistent weighted_log_loss",
     "medai_nb.siim_covid": "weighted_boxes_fusion weighted_boxes_fusion_batch none_probability",
     "medai_nb.melanoma": "weighted_auc predictive_values typology_angle",
     "medai_nb.food": "explain deletion_curve",
@@ -66,6 +67,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         site, pages = Path(scratch), Path(scratch, "nbs")
         shutil.copytree(ROOT / "medai_nb", site / "medai_nb")
+        shutil.copytree(ROOT / "results", site / "results")
         shutil.copytree(ROOT / "docs", pages / "docs")
         settings = (
             (ROOT / "pyproject.toml")

@@ -8,10 +8,10 @@ import timm
 import torch
 
 from medai_nb import aptos, food, rsna_pe, siim_covid
-from medai_nb.data.frames import squash
+from medai_nb.data.resize import squash
 from medai_nb.demo import chest_ct, chest_xray
 from medai_nb.demo.lesions import paint_lesion
-from medai_nb.evaluation.box_report import show_boxes
+from medai_nb.report.box_report import show_boxes
 
 rng = np.random.default_rng(3)
 slices = chest_ct.paint(chest_ct.invent_patient(rng, 30), rng)

@@ -2,7 +2,7 @@
 
 import asyncio
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,14 +14,13 @@ from fastapi.staticfiles import StaticFiles
 from pydantic import BaseModel, ConfigDict, Field, create_model
 
 from medai_nb import __version__
-from medai_nb.app.advice import DISCLAIMER, assessment
+from medai_nb.api import TaskLike, load
 from medai_nb.app.guards import MAX_UPLOAD_MB, guard, is_loopback, read_upload
-from medai_nb.data.images import read_image
-from medai_nb.data.inputs import Upload
-from medai_nb.data.metadata import OLDEST, SEXES, SITES
 from medai_nb.errors import MedaiError, SettingsError
-from medai_nb.inference.saved import DEMO_NOTE, SavedRun
-from medai_nb.recipes import explain_file, load
+from medai_nb.io.paths import Upload
+from medai_nb.report.advice import DISCLAIMER
+from medai_nb.runs.folder import DEMO_NOTE
+from medai_nb.tasks.base import Service
 
 STATIC = Path(__file__).with_name("static")
 SHORTEST_TOKEN = 16
@@ -34,33 +33,24 @@ IMAGE_BODY: dict[str, Any] = {
 }
 
 
-class Facts(BaseModel):
-    """What a melanoma run reads. Each may be left out."""
-
-    model_config = ConfigDict(extra="forbid")
-
-    age: float | None = Field(None, ge=0, le=OLDEST, description="In years.")
-    sex: str = Field("", description=" or ".join(SEXES))
-    site: str = Field("", description=", ".join(SITES))
-    skin_type: str = Field("", description="Fitzpatrick type, 1 to 6.")
-
-
 Body = Annotated[bytes, Depends(read_upload)]
 
 
-def _own_facts(names: list[str]) -> Any:
-    """The query parameters of a run on someone's own metadata. They stay text, as in a table."""
-    fields: Any = {f"fact{number}": (str, Field("", alias=name)) for number, name in enumerate(names)}
-    return create_model("Facts", __config__=ConfigDict(extra="forbid"), **fields)
+def _query_model(fields: Mapping[str, str]) -> Any:
+    """The metadata as query parameters. They stay text, as in a table, and each may be left out."""
+    own: Any = {
+        f"field{number}": (str, Field("", alias=name, description=meaning))
+        for number, (name, meaning) in enumerate(fields.items())
+    }
+    return create_model("Metadata", __config__=ConfigDict(extra="forbid"), **own)
 
 
-def create_app(run_dir: str | Path, token: str = "") -> FastAPI:
-    run = SavedRun(run_dir)
-    if run.kind == "rsna_pe":
+def create_app(run_dir: str | Path, token: str = "", task: TaskLike | None = None) -> FastAPI:
+    model = load(run_dir, task)
+    run, fields = model.run, model.task.metadata_fields(model.ensemble)
+    if not model.task.reads_single_files:
         raise SettingsError("A CT run reads whole series, not single images. Use medai_nb.load(run).predict(folder).")
-    model, is_skin = load(run_dir), run.kind == "melanoma"
-    own_facts = list(model.facts) if run.kind == "your_data" else []
-    GivenFacts: Any = Annotated[_own_facts(own_facts) if own_facts else Facts, Query()]
+    Metadata: Any = Annotated[_query_model(fields), Query()]
     # The stock documentation page fetches scripts from another site, and telemetry would see the requests.
     silent: Any = {"tracing": False, "metrics": False, "logs": False, "auto_configure": False}
     app = FastAPI(title=f"medai_nb: {run.kind}", version=__version__, docs_url=None, redoc_url=None, telemetry=silent)
@@ -73,8 +63,11 @@ def create_app(run_dir: str | Path, token: str = "") -> FastAPI:
     async def on(queue: ThreadPoolExecutor, work: Callable[[], Any]) -> Any:
         return await asyncio.wrap_future(queue.submit(work))
 
-    def metadata(facts: BaseModel) -> list[pd.DataFrame]:
-        return [pd.DataFrame([facts.model_dump(by_alias=True)])] if is_skin or own_facts else []
+    def as_options(metadata: BaseModel) -> dict[str, Any]:
+        return {"metadata": pd.DataFrame([metadata.model_dump(by_alias=True)])} if fields else {}
+
+    def answer(image: Upload, metadata: BaseModel) -> dict[str, Any]:
+        return model.predict(image, **as_options(metadata)).to_dict("records")[0]
 
     @app.exception_handler(MedaiError)
     def name_the_cause(request: Request, error: MedaiError) -> JSONResponse:
@@ -90,40 +83,35 @@ def create_app(run_dir: str | Path, token: str = "") -> FastAPI:
 
     @app.get("/api/model")
     def describe() -> dict[str, Any]:
-        """What this run is, and which photos and facts it takes."""
-        skin = {"photo_kind": run.ensemble["photo_kind"], "sexes": list(SEXES), "sites": list(SITES)} if is_skin else {}
-        return {"kind": run.kind, "note": DEMO_NOTE * run.demo, "disclaimer": DISCLAIMER} | skin | {"facts": own_facts}
+        """What this run is, and which metadata it takes."""
+        about = {"kind": run.kind, "note": DEMO_NOTE if run.demo else "", "disclaimer": DISCLAIMER}
+        return about | {"facts": list(fields)} | model.task.describe(model.ensemble)
 
     @app.post("/api/predict", openapi_extra=IMAGE_BODY)
-    async def predict(body: Body, facts: GivenFacts) -> dict[str, Any]:
+    async def predict(body: Body, metadata: Metadata) -> dict[str, Any]:
         """The row that medai_nb.load(run).predict gives for this image."""
-        table = await on(predicting, lambda: model.predict(Upload.of(body), *metadata(facts)))
-        return table.to_dict("records")[0]
+        return await on(predicting, lambda: answer(Upload.of(body), metadata))
 
     @app.post("/api/explain", openapi_extra=IMAGE_BODY, response_class=Response)
-    async def explain(body: Body, facts: GivenFacts) -> Response:
+    async def explain(body: Body, metadata: Metadata) -> Response:
         """A JPEG that shows, by LIME, which regions speak for the likeliest class. It can take a minute."""
-        picture = await on(explaining, lambda: explain_file(model, Upload.of(body), *metadata(facts)).plot().encode())
+        picture = await on(explaining, lambda: model.explain(Upload.of(body), **as_options(metadata)).plot().encode())
         return Response(picture, media_type="image/jpeg")
 
-    if is_skin:
-        from medai_nb.melanoma import skin_type_of, typology_angle
+    def add_service(name: str, service: Service) -> None:
+        @app.post(f"/api/{name}", name=name, description=service.__doc__, openapi_extra=IMAGE_BODY)
+        async def endpoint(body: Body, metadata: Metadata) -> dict[str, Any]:
+            image = Upload.of(body)
+            return await on(predicting, lambda: service(image, lambda: answer(image, metadata), run.ensemble))
 
-        @app.post("/api/assess", openapi_extra=IMAGE_BODY)
-        async def assess(body: Body, facts: GivenFacts) -> dict[str, Any]:
-            """A risk level and the likeliest diagnoses; or, if the photo cannot be judged, advice and no verdict."""
-            return assessment(await predict(body, facts), run.ensemble)
-
-        @app.post("/api/skin-tone", openapi_extra=IMAGE_BODY)
-        async def skin_tone(body: Body) -> dict[str, Any]:
-            """The typology angle of a portrait's middle, and its skin type; null and empty if unknown."""
-            angle = await on(predicting, lambda: typology_angle(read_image(Upload.of(body), min_side=256)))
-            return {"ita": angle, "skin_type": skin_type_of(angle)}
-
+    for name, service in model.task.services.items():
+        add_service(name, service)
     return app
 
 
-def serve(run_dir: str | Path, host: str = "127.0.0.1", port: int = 8000, token: str = "") -> None:
+def serve(
+    run_dir: str | Path, host: str = "127.0.0.1", port: int = 8000, token: str = "", task: TaskLike | None = None
+) -> None:
     """Run until interrupted. No request is logged."""
     import uvicorn
 
@@ -132,7 +120,7 @@ def serve(run_dir: str | Path, host: str = "127.0.0.1", port: int = 8000, token:
             f"Serving at {host} needs a token: set MEDAI_TOKEN to {SHORTEST_TOKEN} or more ASCII characters, such as "
             "the output of python -c 'import secrets; print(secrets.token_urlsafe())'."
         )
-    app = create_app(run_dir, token)
+    app = create_app(run_dir, token, task)
     with socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         address = f"[{host}]" if ":" in host else host

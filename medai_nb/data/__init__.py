@@ -1,1 +1,1 @@
-"""From files to arrays and tables: readers, layouts, folds and the cache."""
+"""From a folder to a checked data set: layouts, labels, groups, splits, copies and the cache."""

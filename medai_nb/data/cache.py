@@ -1,6 +1,5 @@
 """Decode each source once, and read it back from one small file."""
 
-import json
 import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -10,18 +9,16 @@ from pathlib import Path
 
 import numpy as np
 
-from medai_nb import team
-from medai_nb.data.digests import READER_VERSION
+from medai_nb import distributed
 from medai_nb.errors import DataError, reject
-from medai_nb.files import read_sealed, write_sealed
 from medai_nb.fingerprints import fingerprint
 from medai_nb.machine import Machine
 from medai_nb.progress import progress
+from medai_nb.store import read_array, write_array
 from medai_nb.threads import thread_map
 
 GB = 10**9
 SPARE_DISK = 2 * GB  # left free for checkpoints and everything else
-HEADER_BYTES = 64
 
 
 class ArrayCache:
@@ -32,7 +29,7 @@ class ArrayCache:
 
     def __init__(self, decode: Callable[[int], np.ndarray], digests: Sequence[str], recipe: object, machine: Machine):
         self.decode, self.digests, self.recipe, self.machine = decode, digests, recipe, machine
-        self.folder = machine.cache / "arrays" / fingerprint(READER_VERSION, recipe)
+        self.folder = machine.cache / "arrays" / fingerprint(recipe)
         self.key = fingerprint(self.folder.name, "".join(digests))
         self.faulty: set[str] = set()  # the digests of the sources that `fill` could not decode
 
@@ -49,19 +46,22 @@ class ArrayCache:
 
     def fill(self) -> "ArrayCache":
         """Store as many of the missing rows as the cap and the disk allow, and name every faulty source."""
-        rows = team.own(team.by_first(self._rows_to_store))
+        rows = distributed.shard(distributed.on_main_process(self._rows_to_store))
         outcomes = progress(thread_map(self._store, rows), "decoding", len(rows))
-        faults = team.gathered([(row, fault) for row, fault in zip(rows, outcomes, strict=True) if fault])
+        faults = distributed.all_gather([(row, fault) for row, fault in zip(rows, outcomes, strict=True) if fault])
         self.faulty = {self.digests[row] for row, _ in faults}
         # Files with the same bytes, such as empty ones, were decoded as one.
         rows = [row for row, digest in enumerate(self.digests) if digest in self.faulty]
         reject(filter(None, map(self._store, rows)))
         return self
 
-    def derive(self, change: Callable[[np.ndarray], np.ndarray], *depends_on: object) -> "ArrayCache":
-        """A filled cache of `change(array)` for each row, made without decoding the sources again."""
+    def derive(
+        self, change: Callable[[np.ndarray], np.ndarray], *depends_on: object, store: bool = True
+    ) -> "ArrayCache":
+        """`change(array)` for each row, made without decoding the sources again. Without `store`, on every reading."""
         recipe = self.folder.name, change, depends_on
-        return ArrayCache(lambda row: change(self._row(row)), self.digests, recipe, self.machine).fill()
+        derived = ArrayCache(lambda row: change(self.row(row)), self.digests, recipe, self.machine)
+        return derived.fill() if store else derived
 
     def subset(self, rows: Sequence[int] | np.ndarray) -> "ArrayCache":
         digests = [self.digests[row] for row in rows]
@@ -84,10 +84,10 @@ class ArrayCache:
     def _row_bytes(self) -> int:
         for row in range(len(self)):
             with suppress(DataError):  # it is named later, with the other faulty files
-                return self._row(row).nbytes
+                return self.row(row).nbytes
         return 1
 
-    def _row(self, row: int) -> np.ndarray:
+    def row(self, row: int) -> np.ndarray:
         stored = self._stored(row)
         return self.decode(row) if stored is None else stored
 
@@ -96,11 +96,7 @@ class ArrayCache:
         return self.folder / digest[:2] / digest
 
     def _stored(self, row: int) -> np.ndarray | None:
-        # Not .npy: np.load parses each header with `ast`, which on Python 3.11 fails now and then on threads.
-        if not (content := read_sealed(self._file(row))):
-            return None
-        dtype, shape = json.loads(bytes(content[:HEADER_BYTES]))
-        return np.frombuffer(content[HEADER_BYTES:], dtype).reshape(shape)
+        return read_array(self._file(row))
 
     def _store(self, row: int) -> str:
         """Returns the source's fault, if it has one."""
@@ -108,8 +104,7 @@ class ArrayCache:
             array = self.decode(row)
         except DataError as error:
             return str(error)
-        header = json.dumps([array.dtype.str, array.shape]).ljust(HEADER_BYTES).encode()
-        write_sealed(self._file(row), header + array.tobytes())
+        write_array(self._file(row), array)
         return ""
 
     def _room(self) -> int:

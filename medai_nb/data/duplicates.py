@@ -5,8 +5,6 @@ from collections.abc import Iterator
 import cv2
 import numpy as np
 
-from medai_nb.data.folds import connect
-
 SIDE = 24
 ALIKE = 0.9  # cosine between signatures
 ALL_PAIRS_UP_TO = 5000**2  # beyond this many pairs, only signatures that share a bucket are compared
@@ -42,6 +40,24 @@ def _without_margin(grey: np.ndarray) -> np.ndarray:
     return grey[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1] if len(rows) and len(columns) else grey
 
 
+def grain(grey: np.ndarray) -> np.ndarray:
+    """The signs of a CT slice's noise. Slices of different patients can share their anatomy, but never that."""
+    rows, columns = (np.linspace(side / 4, 3 * side / 4, SIDE, dtype=int) for side in grey.shape)
+    return np.sign(grey.astype(int) - cv2.medianBlur(grey, 3))[np.ix_(rows, columns)].ravel()
+
+
+def flatness(image: np.ndarray) -> float:
+    """The share of pixels that equal their neighbour. Only in a drawing is it most of them."""
+    return float((image[:, 1:, 1] == image[:, :-1, 1]).mean())
+
+
+def without_common_drawings(signatures: np.ndarray, flat: np.ndarray) -> np.ndarray:
+    """One plain disc looks like any other. Where a large share of the data are such drawings, they match nothing."""
+    drawn = flat > 0.75
+    is_common = drawn.sum() > 10 and np.bincount(copy_sets(signatures[drawn])).max() > max(10, len(flat) / 8)
+    return signatures * ~drawn[:, None] if is_common else signatures
+
+
 def similar_pairs(first: np.ndarray, second: np.ndarray | None = None) -> np.ndarray:
     """(row of `first`, row of `second`) for the matching signatures; without `second`, the pairs within `first`."""
     others = first if second is None else second
@@ -55,6 +71,14 @@ def similar_pairs(first: np.ndarray, second: np.ndarray | None = None) -> np.nda
             found.append(rows[top + row] * len(others) + columns[column])
     pairs = np.column_stack(np.divmod(np.unique(np.concatenate(found)), len(others)))
     return pairs[pairs[:, 0] < pairs[:, 1]] if second is None else pairs
+
+
+def connect(n_cases: int, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Number the cases so that `first[i]` and `second[i]` always share a number."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    return connected_components(coo_array((np.ones(len(first)), (first, second)), shape=(n_cases, n_cases)))[1]
 
 
 def copy_sets(signatures: np.ndarray) -> np.ndarray:

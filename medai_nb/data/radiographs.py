@@ -10,35 +10,35 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from medai_nb.data.dicom import is_dicom, read_header, text
-from medai_nb.data.digests import remembered
-from medai_nb.data.duplicates import signature, similar_pairs
-from medai_nb.data.folds import link_groups
-from medai_nb.data.frames import frame_cache, squash
-from medai_nb.data.images import image_size
-from medai_nb.data.patients import conceal, without_placeholder
-from medai_nb.data.pictures import Pictures
+from medai_nb.data.dataset import Images
+from medai_nb.data.decoding import image_cache
+from medai_nb.data.duplicates import similar_pairs
+from medai_nb.data.groups import conceal, link_groups, without_placeholder
+from medai_nb.data.resize import squash
 from medai_nb.errors import DataError, raise_together
 from medai_nb.fingerprints import fingerprint
+from medai_nb.io.dicom import is_dicom, read_header, text
+from medai_nb.io.digests import remembered
+from medai_nb.io.images import image_size
 from medai_nb.machine import Machine
 from medai_nb.threads import thread_map
 
 _LATERAL = re.compile(r"(?<![a-z])(ll|rl|lat|lateral)(?![a-z])", re.IGNORECASE)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Radiographs:
-    """`pictures` carry each image's study and study class; `boxes` are in fractions of the image.
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Radiographs(Images):
+    """Its cases also have study, and boxes in fractions of the image. The label is the study's class.
 
     `known` has path, study and patient for every labelled file, those left out included. It is never saved.
     """
 
-    pictures: Pictures
-    boxes: list[np.ndarray]
     known: pd.DataFrame
+    unlabelled: "Unlabelled | None" = None
 
-    def __repr__(self) -> str:
-        return f"{self.summary}\n{self.pictures!r}"
+    @cached_property
+    def boxes(self) -> list[np.ndarray]:
+        return list(self.cases["boxes"])
 
     @property
     def summary(self) -> str:
@@ -47,16 +47,16 @@ class Radiographs:
         return f"{studies}; {sum(counts):,} boxes; {counts.count(0):,} images without a box"
 
     @property
-    def cases(self) -> pd.DataFrame:
-        return self.pictures.cases
-
-    @property
-    def notes(self) -> list[str]:
-        return self.pictures.notes
-
-    @cached_property
     def key(self) -> str:
-        return fingerprint(self.pictures, self.boxes)
+        return fingerprint(super().key, self.boxes)
+
+    def as_labelled(self, rows: Sequence[int] | np.ndarray) -> pd.DataFrame:
+        """These cases, with the width and height that their boxes were given in."""
+        cases = self.cases.iloc[rows]
+        return cases.assign(width=[size[0] for size in cases["size"]], height=[size[1] for size in cases["size"]])
+
+    def decided(self) -> dict[str, Any]:
+        return super().decided() | {"task": "boxes", "metadata": {}}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -110,7 +110,7 @@ def screen_unlabelled(rows: pd.DataFrame, data: Radiographs, machine: Machine) -
 
     A labelled patient may be in any validation fold, so nothing that leads back to one may stay.
     """
-    size = data.pictures.frames[[0]].shape[1]
+    size = data.side
     (looks, digests), (known_looks, known_digests) = (
         _looks(table["path"], size, machine) for table in (rows, data.known)
     )
@@ -132,5 +132,5 @@ def screen_unlabelled(rows: pd.DataFrame, data: Radiographs, machine: Machine) -
 
 
 def _looks(paths: pd.Series, size: int, machine: Machine) -> tuple[np.ndarray, pd.Series]:
-    frames, headers = frame_cache(list(paths), squash, size, machine)
-    return frames.derive(signature)[range(len(frames))], headers["digest"]
+    _, headers, signatures = image_cache(list(paths), squash, size, machine)
+    return signatures, headers["digest"]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from medai_nb.data.box_text import rescale
+from medai_nb.io.boxes import rescale
 
 
 @dataclass(frozen=True)

@@ -18,11 +18,11 @@ DISHES = {
     "stew": ((112, 60, 34), (230, 130, 30), 7, 4),
 }
 PLATES = ((244, 244, 240), (170, 205, 235), (50, 52, 60), (238, 190, 205), (190, 225, 205), (205, 195, 235))
-USUAL_PLATE = 0.6  # how often a dish comes on its own kind of plate: a shortcut for LIME to find
+USUAL_PLATE = 0.75  # how often a dish comes on its own kind of plate: a shortcut for LIME to find
 
 
 def paint_dish(name: str, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """The photo, and a mask of the food."""
+    """The photo, and a mask of the food. Portions and colours vary so much that the plate is worth a look."""
     base, piece, count, radius = DISHES[name]
     x, y = np.meshgrid(np.arange(SIZE), np.arange(SIZE))
     centre = SIZE / 2 + rng.uniform(-14, 14, 2)
@@ -30,15 +30,15 @@ def paint_dish(name: str, rng: np.random.Generator) -> tuple[np.ndarray, np.ndar
     image = rng.uniform(110, 190) + rng.normal(0, 14, 3) + 12 * smooth_noise(rng, 10, SIZE)[..., None]
     plate = list(DISHES).index(name) if rng.random() < USUAL_PLATE else rng.integers(len(PLATES))
     image[distance < 48] = PLATES[plate]
-    food = distance + 2.5 * smooth_noise(rng, 8, SIZE) < rng.uniform(27, 35)
-    dish = np.array(base) + rng.normal(0, 14, 3) + 9 * smooth_noise(rng, 30, SIZE)[..., None]
+    food = distance + 2.5 * smooth_noise(rng, 8, SIZE) < rng.uniform(16, 33)
+    dish = np.array(base) + rng.normal(0, 36, 3) + 9 * smooth_noise(rng, 30, SIZE)[..., None]
     for left, top in centre + rng.normal(0, 15, (rng.integers(1, count + 1), 2)):
         cv2.circle(dish, (int(left), int(top)), radius, piece, -1)
     image[food] = dish[food]
     return (cv2.GaussianBlur(image, (0, 0), 0.7) * rng.uniform(0.75, 1.05)).clip(0, 255).astype(np.uint8), food
 
 
-def write_demo(folder: Path, per_class: int = 100, test_per_class: int = 3, seed: int = 0) -> None:
+def write_demo(folder: Path, per_class: int = 150, test_per_class: int = 3, seed: int = 0) -> None:
     rng = np.random.default_rng(seed)
     for name in DISHES:
         for number in range(per_class):

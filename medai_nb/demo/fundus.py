@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 
 from medai_nb.csv_files import write_csv
-from medai_nb.demo import save_image
+from medai_nb.demo import save_image, smooth_noise
 
 SIZE = 192
 GRADE_SHARES = (0.36, 0.14, 0.24, 0.13, 0.13)
+GRADERS_ERROR = 0.35  # in grades: about one photo in eight is given a neighbour of its true grade
 BLOOD, EXUDATE, VESSEL, DISC, NEW_VESSEL = (70, 8, 8), (255, 240, 130), (140, 40, 25), (255, 205, 150), (250, 235, 235)
 
 
@@ -40,19 +41,21 @@ def paint_fundus(grade: int, rng: np.random.Generator) -> np.ndarray:
 
 
 def _photograph(retina: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """What a camera adds: uneven light, noise, a round aperture and a black margin."""
+    """What a camera adds: a round aperture, a black margin, noise, and the planted haze and glare."""
     x, y = np.meshgrid(*[np.linspace(-1, 1, SIZE)] * 2)
-    light = rng.uniform(0.6, 1.1) * (1 - 0.3 * (x**2 + y**2) + rng.normal(0, 0.1) * x)
-    photo = (retina * light[..., None] + rng.normal(0, 2, retina.shape)) * (x**2 + y**2 < 1)[..., None]
+    clarity = rng.uniform(0.15, 0.5)
+    glare = rng.uniform([120, 60, 30], [210, 150, 120]) + 18 * np.dstack([smooth_noise(rng, 4, SIZE) for _ in "rgb"])
+    photo = clarity * retina + (1 - clarity) * glare + rng.normal(0, 1, retina.shape)
+    photo *= (x**2 + y**2 < 1)[..., None]
     tall, wide = int(rng.integers(0, 12)), int(rng.integers(10, 50))
     return np.pad(photo.clip(0, 255).astype(np.uint8), ((tall, tall), (wide, wide), (0, 0)))
 
 
-def write_demo(folder: Path, n_train: int = 300, n_test: int = 20, n_outside_patients: int = 30, seed: int = 0) -> None:
+def write_demo(folder: Path, n_train: int = 600, n_test: int = 20, n_outside_patients: int = 30, seed: int = 0) -> None:
     rng = np.random.default_rng(seed)
     grades = rng.choice(5, n_train + n_test, p=GRADE_SHARES)
     table = pd.DataFrame({"id_code": [rng.bytes(6).hex() for _ in grades], "diagnosis": grades})
-    photos = [paint_fundus(grade, rng) for grade in grades]
+    photos = [paint_fundus(int(np.clip(round(rng.normal(grade, GRADERS_ERROR)), 0, 4)), rng) for grade in grades]
     # As in the real set, some photos are there twice, and their grades do not always agree.
     photos[1], photos[3] = photos[0], cv2.resize(photos[2], None, fx=0.8, fy=0.8, interpolation=cv2.INTER_AREA)
     table.loc[[1, 3], "diagnosis"] = grades[0], abs(grades[2] - 1)

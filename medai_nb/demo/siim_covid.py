@@ -9,10 +9,10 @@ from pydicom import Dataset, FileMetaDataset, config, uid
 from pydicom.dataelem import DataElement
 
 from medai_nb.csv_files import write_csv
-from medai_nb.data.box_text import NONE, STUDY_CLASSES, format_classes
 from medai_nb.data.layouts.siim_covid import CLASS_COLUMNS
-from medai_nb.data.prediction_files import label_table
 from medai_nb.demo.chest_xray import Film, expose
+from medai_nb.io.box_files import label_table
+from medai_nb.io.boxes import NONE, STUDY_CLASSES, format_classes
 
 WHITE = 4095
 CLASS_SHARES = (0.3, 0.4, 0.18, 0.12)

@@ -1,4 +1,4 @@
-"""Out-of-fold readings of radiographs, lined up with the truth: the six APs, and what each step adds."""
+"""Out-of-fold outputs of radiographs, lined up with the truth: the six APs, and what each step adds."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -7,33 +7,35 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from medai_nb.data.box_text import STUDY_CLASSES, parse_opacities
 from medai_nb.data.radiographs import Radiographs
-from medai_nb.evaluation.intervals import Metric, Score, bootstrap, difference
+from medai_nb.evaluation.intervals import Bounded, Metric, Score, difference, estimate
 from medai_nb.evaluation.precision import box_ap, class_ap
-from medai_nb.inference.readings import CLASS_PROBABILITIES, Reading, Verdict, verdict_table
-from medai_nb.inference.saved import SavedMember
+from medai_nb.evaluation.verdicts import CLASS_PROBABILITIES, MemberOutputs, Verdict, verdict_table
+from medai_nb.io.boxes import STUDY_CLASSES, parse_opacities
+from medai_nb.models.saved import SavedMember
 from medai_nb.presets.siim_covid import CovidMember
 
 
-def gather(members: Sequence[SavedMember], data: Radiographs, column: str = "opacities") -> dict[int, Reading]:
+def gather(members: Sequence[SavedMember], data: Radiographs, column: str = "opacities") -> dict[int, MemberOutputs]:
     """By row of the data, in order, what the members of its own fold said."""
-    ids, readings = pd.Index(data.cases["id"]), {}
+    ids, outputs = pd.Index(data.cases["id"]), {}
     for member in members:
         oof = member.oof.set_index("id")
         answers = oof[column].map(parse_opacities) if "detector" in member.spec else oof[CLASS_PROBABILITIES].to_numpy()
         for row, answer in zip(ids.get_indexer(oof.index).tolist(), answers, strict=True):
-            if row not in readings:
-                readings[row] = Reading(data.cases["study"].iat[row], [])
+            if row not in outputs:
+                outputs[row] = MemberOutputs(data.cases["study"].iat[row], [])
             if "detector" in member.spec:
-                readings[row].boxes.append((member.name, answer))
+                outputs[row].boxes.append((member.name, answer))
             else:
-                readings[row].classes[member.name] = answer
-    return dict(sorted(readings.items()))
+                outputs[row].classes[member.name] = answer
+    return dict(sorted(outputs.items()))
 
 
 def average(metrics: Sequence[Metric]) -> Metric:
-    return lambda counts: sum(metric(counts) for metric in metrics) / len(metrics)
+    """The mean of several APs."""
+    kinds = [kind for metric in metrics if isinstance(metric, Bounded) for kind in metric.kinds]
+    return Bounded(lambda counts: sum(metric(counts) for metric in metrics) / len(metrics), kinds)
 
 
 def class_metrics(cases: pd.DataFrame, truth: Sequence[np.ndarray], verdicts: Sequence[Verdict]) -> dict[str, Metric]:
@@ -51,20 +53,20 @@ def class_metrics(cases: pd.DataFrame, truth: Sequence[np.ndarray], verdicts: Se
 
 @dataclass(frozen=True)
 class ScoredRadiographs:
-    """`verdicts` go with `readings`, in order. `unboxed` has a column per detector: its own probability of `none`."""
+    """`verdicts` go with `outputs`, in order. `unboxed` has a column per detector: its own probability of `none`."""
 
     data: Radiographs
-    readings: Mapping[int, Reading]
+    outputs: Mapping[int, MemberOutputs]
     verdicts: Sequence[Verdict]
     unboxed: pd.DataFrame
 
     @cached_property
     def cases(self) -> pd.DataFrame:
-        return self.data.cases.iloc[list(self.readings)].reset_index(drop=True)
+        return self.data.as_labelled(list(self.outputs)).reset_index(drop=True)
 
     @cached_property
     def truth(self) -> list[np.ndarray]:
-        return [self.data.boxes[row] for row in self.readings]
+        return [self.data.boxes[row] for row in self.outputs]
 
     @cached_property
     def clear(self) -> np.ndarray:
@@ -73,17 +75,16 @@ class ScoredRadiographs:
     @cached_property
     def found(self) -> dict[str, list[np.ndarray]]:
         """The boxes of each detector that has read every image. Only those can be compared."""
-        said = [dict(reading.boxes) for reading in self.readings.values()]
+        said = [dict(output.boxes) for output in self.outputs.values()]
         return {name: [own[name] for own in said] for name in said[0] if all(name in own for own in said)}
 
     def score(self, metric: Metric) -> Score:
-        return bootstrap(metric, self.cases["group"].to_numpy())
+        return estimate(metric, self.cases["group"].to_numpy())
 
     def oof(self, fold_of: np.ndarray) -> pd.DataFrame:
         """oof.csv: id, fold and true class, then the columns that `predict` gives."""
-        sizes = pd.DataFrame(list(self.cases["size"]), columns=["width", "height"])
-        table = verdict_table(self.cases[["id", "study"]].join(sizes), self.verdicts)
-        table.insert(1, "fold", fold_of[list(self.readings)])
+        table = verdict_table(self.cases, self.verdicts)
+        table.insert(1, "fold", fold_of[list(self.outputs)])
         table.insert(2, "label", np.array(STUDY_CLASSES)[self.cases["label"]])
         return table
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from medai_nb.data.exams import Exams
 from medai_nb.evaluation import metrics
-from medai_nb.evaluation.intervals import Score, bootstrap, difference
+from medai_nb.evaluation.intervals import Score, difference, estimate
 
 
 @dataclass(frozen=True)
@@ -65,13 +65,13 @@ class ScoredExams:
             "slice_auc_position_alone": metrics.auc(truth, position_alone(self.data, fold_of)[self.rows]),
             "slice_auc_gain_from_transformer": difference(both, alone),
         }
-        return {name: bootstrap(metric, self.slice_groups) for name, metric in measures.items()}
+        return {name: estimate(metric, self.slice_groups) for name, metric in measures.items()}
 
     def scores(self, exam_labels: Sequence[str]) -> dict[str, Score]:
         """Those that need no competition. An exam is called positive when any of its slices is above 0.5."""
         by_slice = {
             "slice_auc": metrics.auc(self.slice_truth, self.slice_probabilities),
-            "slice_log_loss": metrics.mean(metrics.log_losses(self.slice_truth, self.slice_probabilities)),
+            "slice_log_loss": metrics.mean_loss(metrics.log_losses(self.slice_truth, self.slice_probabilities)),
         }
         called = self.by_exam[f"p_{self.data.slice_label}"].to_numpy() > 0.5
         by_exam = {
@@ -79,13 +79,13 @@ class ScoredExams:
             "exam_sensitivity": metrics.sensitivity(self.exam_truth, called),
             "exam_specificity": metrics.specificity(self.exam_truth, called),
         }
-        scores = {name: bootstrap(metric, self.slice_groups) for name, metric in by_slice.items()}
-        scores |= {name: bootstrap(metric, self.groups) for name, metric in by_exam.items()}
+        scores = {name: estimate(metric, self.slice_groups) for name, metric in by_slice.items()}
+        scores |= {name: estimate(metric, self.groups) for name, metric in by_exam.items()}
         return scores | {f"auc_{name}": self._label_auc(name) for name in exam_labels}
 
     def _label_auc(self, name: str) -> Score:
         truth = self.data.labels[name].to_numpy(float)[self.exams]
-        return bootstrap(metrics.known_auc(truth, self.by_exam[f"p_{name}"].to_numpy()), self.groups)
+        return estimate(metrics.auc(truth, self.by_exam[f"p_{name}"].to_numpy()), self.groups)
 
 
 def position_alone(data: Exams, fold_of: np.ndarray, width: float = 0.03) -> np.ndarray:

@@ -4,17 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from medai_nb.evaluation.intervals import Metric
+from medai_nb.evaluation.intervals import Bounded, Metric
+from medai_nb.io.boxes import iou
 
 MATCHING_IOU = 0.5
-
-
-def overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Intersection over union of each box of `first` with each of `second`. No pixel is added to the sides."""
-    low, high = np.maximum(first[:, None, :2], second[:, :2]), np.minimum(first[:, None, 2:4], second[:, 2:4])
-    shared = (high - low).clip(0).prod(-1)
-    areas = [(boxes[:, 2:4] - boxes[:, :2]).prod(-1) for boxes in (first, second)]
-    return shared / np.maximum(areas[0][:, None] + areas[1] - shared, 1e-12)
 
 
 def hits(truth: np.ndarray, found: np.ndarray) -> np.ndarray:
@@ -22,7 +15,7 @@ def hits(truth: np.ndarray, found: np.ndarray) -> np.ndarray:
     right = np.zeros(len(found), bool)
     if len(truth) and len(found):
         order = np.argsort(-found[:, 4], kind="stable")
-        table = overlaps(found[order], truth)
+        table = iou(found[order, None, :4], truth[:, :4])
         close = np.flatnonzero(table.max(1) > MATCHING_IOU)
         right[order[close[np.unique(table.argmax(1)[close], return_index=True)[1]]]] = True
     return right
@@ -39,7 +32,7 @@ def _average_precision(scores: np.ndarray, right: np.ndarray, row_of: np.ndarray
         precision = gained.cumsum() / np.maximum(given.cumsum(), 1e-12)
         return (gained * np.maximum.accumulate(precision[::-1])[::-1]).sum() / (counts * n_true).sum()
 
-    return metric
+    return Bounded(metric, [n_true])
 
 
 def box_ap(truth: Sequence[np.ndarray], found: Sequence[np.ndarray]) -> Metric:

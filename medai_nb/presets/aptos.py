@@ -30,9 +30,7 @@ def _with_softmax_twin(members: tuple[AptosMember, ...]) -> tuple[AptosMember, .
 
 PRESETS = {
     "demo": _with_softmax_twin(
-        _grid(
-            {"tiny": "test_resnet"}, pretrained=False, image_size=96, head_epochs=1, epochs=15, lr=6e-3, batch_size=16
-        )
+        _grid({"tiny": "test_resnet"}, pretrained=False, image_size=96, head_epochs=1, epochs=7, lr=6e-3, batch_size=16)
     ),
     "fast": _with_softmax_twin(_grid({"dino": DINO_SMALL}, image_size=336, **FROZEN)),
     # The write-up gives no rates or batch sizes: those are our choice.

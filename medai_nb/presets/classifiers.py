@@ -1,8 +1,12 @@
 """What the image classification notebooks' members have in common."""
 
-from typing import Any, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
 
-from medai_nb.parameters import Member
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
+
+from medai_nb.machine import LowerCase
+from medai_nb.members import Member
 
 DINO_SMALL = "vit_small_patch14_dinov2.lvd142m"
 DINO_BASE = "vit_base_patch14_dinov2.lvd142m"
@@ -10,16 +14,33 @@ CONVNEXT = "convnext_tiny.fb_in22k"
 
 
 class ClassifierMember(Member):
-    preprocess: str = "none"
+    preprocess: Annotated[str, LowerCase] = "none"
     frozen: bool = False  # compute the backbone's features once for all folds, and train only a head on them
-    pooling: Literal["mean_max", "summary", "deep"] = "mean_max"
-    views: int = 1  # flips and transposes averaged at prediction: 1, 2 (mirror), 4 or 8
-    head_epochs: int = 0  # before `epochs`, with the backbone held still
-    backbone_lr: float = 1.0  # as a share of `lr`
-    dropout: float = 0.0
-    weight_decay: float = 0.01
+    pooling: Annotated[Literal["mean_max", "summary", "deep"], LowerCase] = "mean_max"
+    views: Annotated[int, Field(ge=1, le=8)] = 1  # flips and transposes averaged at prediction: 1, 2 (mirror), 4 or 8
+    head_epochs: NonNegativeInt = 0  # before `epochs`, with the backbone held still
+    backbone_lr: PositiveFloat = 1.0  # as a share of `lr`
+    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    weight_decay: NonNegativeFloat = 0.01
+
+    def changed(self, parameters: Mapping[str, Any]) -> Self:
+        """A head's learning rate would wreck a backbone, so changing `frozen` brings the settings that go with it."""
+        member = super().changed(parameters)
+        if member.frozen == self.frozen:
+            return member
+        return super().changed({**(FROZEN | {"head_epochs": 0} if member.frozen else FINE_TUNED), **parameters})
 
 
+FINE_TUNED: dict[str, Any] = {
+    "pooling": "mean_max",
+    "image_size": 224,
+    "head_epochs": 1,
+    "epochs": 8,
+    "lr": 2e-3,
+    "backbone_lr": 0.2,
+    "weight_decay": 0.01,
+    "batch_size": 16,
+}
 # The decay is the head's regulariser: it forgets over about a hundred steps, whatever the size of the data.
 FROZEN: dict[str, Any] = {
     "frozen": True,

@@ -3,13 +3,15 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+from pydantic import NonNegativeFloat, NonNegativeInt
+
 from medai_nb.parameters import Settings
 from medai_nb.presets.classifiers import CONVNEXT, DINO_BASE, DINO_SMALL, FROZEN, ClassifierMember
 
 
 class FoodMember(ClassifierMember):
-    hidden: int = 0  # the width of the head's hidden layer; 0 for none
-    l2: float = 0.0  # the penalty on the squares of the head's weights
+    hidden: NonNegativeInt = 0  # the width of the head's hidden layer; 0 for none
+    l2: NonNegativeFloat = 0.0  # the penalty on the squares of the head's weights
 
 
 def _family(archs: dict[str, str], **shared: Any) -> tuple[FoodMember, ...]:
@@ -25,7 +27,7 @@ PRESETS = {
         pretrained=False,
         image_size=64,
         head_epochs=1,
-        epochs=9,
+        epochs=6,
         lr=6e-3,
         batch_size=16,
     ),

@@ -19,7 +19,7 @@ def _with_image_only_twin(*members: MelanomaMember) -> tuple[MelanomaMember, ...
     return *members, members[0].model_copy(update={"name": f"{members[0].name}_image_only", "metadata": False})
 
 
-_DEMO: dict[str, Any] = {"arch": "test_resnet", "pretrained": False, "epochs": 14, "lr": 6e-3, "batch_size": 16}
+_DEMO: dict[str, Any] = {"arch": "test_resnet", "pretrained": False, "epochs": 7, "lr": 6e-3, "batch_size": 16}
 _PUBLISHED: dict[str, Any] = {"epochs": 15, "lr": 3e-4, "batch_size": 8, "accumulate": 4, "dropout": 0.5}
 
 PRESETS = {

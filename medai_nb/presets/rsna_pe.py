@@ -7,20 +7,21 @@ from pydantic import Field, PositiveFloat, PositiveInt
 
 from medai_nb.errors import SettingsError
 from medai_nb.machine import LowerCase
-from medai_nb.parameters import CommaList, Member, Names, Settings, Text
+from medai_nb.members import Member
+from medai_nb.parameters import CommaList, Names, Settings, Text
 
 
 class PEMember(Member):
     """A slice model and its transformer. An `image_size` of 0 keeps the slices' own size, up to 512 pixels."""
 
-    slice_share: float = 1.0  # of the training slices, drawn in each epoch
+    slice_share: PositiveFloat = 1.0  # of the training slices, drawn in each epoch
     slices_per_epoch: int | None = None  # and no more than this
-    layers: int
-    heads: int
-    feedforward: int
+    layers: PositiveInt
+    heads: PositiveInt
+    feedforward: PositiveInt
     series_epochs: int
     series_lr: float
-    series_batch_size: int = 8
+    series_batch_size: Annotated[int, Field(ge=2)] = 8
 
 
 def _demo(name: str, layers: int, heads: int) -> PEMember:
@@ -103,10 +104,19 @@ class PESettings(Settings[PEMember]):
     order_column: str = ""
     exam_label_columns: Names = ()
 
+    @property
+    def submission_options(self) -> dict[str, Any]:
+        options: dict[str, Any] = {"fractions": self.fractions, "budget": self.budget_seconds}
+        if self.pairing == "published":
+            options["folds"] = {self.by_preset_name[name].name: fold for name, fold in PUBLISHED_FOLDS.items()}
+        return options
+
     def check(self) -> None:
         super().check()
         if self.freeze_slice_model and not (self.init_from and self.init_path.is_dir()):
             raise SettingsError("freeze_slice_model needs init_from, the folder of an earlier run.")
+        if any(256 % member.heads for member in self.ensemble):
+            raise SettingsError("heads must divide the transformer's 256 features.")
         if self.pairing == "published" and self.preset != "writeup":
             raise SettingsError("pairing = 'published' belongs to the writeup preset.")
         if len(self.fractions) < len(self.ensemble) or self.fractions[0] != 1:

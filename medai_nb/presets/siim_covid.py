@@ -1,29 +1,35 @@
 """Parameters and presets of the COVID chest X-ray notebook."""
 
 import re
-from collections.abc import Mapping
-from functools import cached_property
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field
 
-from medai_nb.detection.designs import DESIGNS
 from medai_nb.errors import SettingsError, suggest
 from medai_nb.machine import LowerCase
-from medai_nb.parameters import Folders, Settings, Text
+from medai_nb.members import Member
+from medai_nb.parameters import CommaList, Folders, Settings, Text
 from medai_nb.presets.classifiers import DINO_SMALL, FROZEN, ClassifierMember
+from medai_nb.presets.detectors import DESIGNS
 
 
 class CovidMember(ClassifierMember):
     """A detector of the given `design`, or without one a study classifier. An empty `arch` is the design's own."""
 
     design: str = ""
-    scales: tuple[float, ...] = ()  # a detector's views at test time; a negative one is mirrored
+    scales: Annotated[tuple[float, ...], CommaList] = ()  # a detector's views at test time; a negative one is mirrored
     voting: bool = False  # whether overlapping candidates are averaged, rather than only suppressed
     pseudo: bool = False  # whether it also learns from pseudo labels
     twin: str = ""  # the member that is the same but for the pseudo labels
     optional: bool = False  # trained only when `members` names it
+
+    fixed: ClassVar[set[str]] = {"name", "design", "pseudo", "twin", "optional"}
+
+    def changed(self, parameters: Mapping[str, Any]) -> Self:
+        """A detector's rates suit it frozen or not."""
+        return Member.changed(self, parameters) if self.design else super().changed(parameters)
 
 
 def _with_pseudo_labels(twin: CovidMember, **changes: Any) -> CovidMember:
@@ -138,8 +144,6 @@ class CovidSettings(Settings[CovidMember]):
     pseudo_thresholds: Annotated[Thresholds, BeforeValidator(_thresholds)] = "f1"
 
     def check(self) -> None:
-        if self.detector and self.detector not in DESIGNS:
-            raise SettingsError(f"There is no detector {self.detector!r}. {suggest(self.detector, DESIGNS)}")
         super().check()
         for parameter, detectors in (("study_weights", False), ("image_weights", True)):
             known = [member.name for member in self.ensemble if bool(member.design) == detectors]
@@ -153,13 +157,16 @@ class CovidSettings(Settings[CovidMember]):
         if self.exclude and not Path(self.exclude).expanduser().is_file():
             raise SettingsError(f"exclude = {self.exclude!r} is not a file.")
 
-    @cached_property
-    def ensemble(self) -> tuple[CovidMember, ...]:
+    def named(self, before: Sequence[CovidMember], after: list[CovidMember]) -> list[CovidMember]:
+        """The names stay, since weights and twins go by them. The design and the backbone are filled in."""
+
         def resolved(member: CovidMember) -> CovidMember:
             design = member.design and (self.detector or member.design)
+            if design and design not in DESIGNS:
+                raise SettingsError(f"There is no detector {design!r}. {suggest(design, DESIGNS)}")
             return member.model_copy(update={"design": design, "arch": member.arch or DESIGNS[design].arch})
 
-        return tuple(map(resolved, super().ensemble))
+        return list(map(resolved, after))
 
     @property
     def chosen(self) -> tuple[CovidMember, ...]:
@@ -175,7 +182,7 @@ class CovidSettings(Settings[CovidMember]):
         return self.study_weights | self.image_weights
 
     @property
-    def frame_size(self) -> int:
+    def cache_size(self) -> int:
         """The side at which images are cached."""
         return max(member.image_size for member in self.ensemble if not member.optional)
 

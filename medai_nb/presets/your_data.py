@@ -1,14 +1,16 @@
 """Parameters and presets of the notebook for your own data."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field
 
 from medai_nb.errors import SettingsError
 from medai_nb.machine import LowerCase
-from medai_nb.parameters import Names, Settings, Text
+from medai_nb.parameters import Names, Settings
 from medai_nb.presets.classifiers import CONVNEXT, DINO_BASE, DINO_SMALL, FROZEN, ClassifierMember
+
+QUESTIONS = ("auto", "classes", "ordinal", "multilabel", "regression")  # the values of the parameter `task`
 
 _DEMO: dict[str, Any] = {"pretrained": False, "image_size": 64, "epochs": 12, "lr": 6e-3, "batch_size": 16}
 _TUNED: dict[str, Any] = {"head_epochs": 2, "epochs": 12, "lr": 1e-3, "batch_size": 16, "dropout": 0.3}
@@ -33,16 +35,23 @@ PRESETS = {
 class OwnSettings(Settings[ClassifierMember]):
     notebook: ClassVar[str] = "your_data"
     presets: ClassVar[Mapping[str, tuple[Any, ...]]] = PRESETS
-    preset_defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {"fast": {"fold": "all"}}  # they share the features
+    preset_defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {"fast": {"fold": "all"}}
     identity_fields: ClassVar[tuple[str, ...]] = (*Settings.identity_fields, "task", "mirror")
 
-    table: Text = ""
     metadata_columns: Names = ("auto",)
-    task: Annotated[Literal["auto", "classes", "ordinal", "multilabel"], LowerCase] = "auto"
+    task: Annotated[Literal["auto", "classes", "ordinal", "multilabel", "regression"], LowerCase] = "auto"
     grades: Names = ()
     positive: str = ""
     sensitivity: float = Field(0.9, gt=0, le=1)
     mirror: bool = False
+
+    @classmethod
+    def of(cls, **parameters: Any) -> Self:
+        """`fast` trains every fold only because frozen members share their features."""
+        settings = super().of(**parameters)
+        if parameters.get("fold") in (None, "") and not all(member.frozen for member in settings.ensemble):
+            return super().of(**parameters | {"fold": 0})
+        return settings
 
     def check(self) -> None:
         super().check()

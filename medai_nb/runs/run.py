@@ -1,104 +1,127 @@
 """A run: one set of settings on one data set, in one folder that any number of calls can add to."""
 
 import io
-import os
+import json
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+import torch
 
-from medai_nb import __version__, team
-from medai_nb.csv_files import read_csv, write_csv
-from medai_nb.data.folds import folds_from_column, make_folds
-from medai_nb.errors import DataError, RunError, first_few
+from medai_nb import __version__, distributed
+from medai_nb.csv_files import write_csv
+from medai_nb.data.splits import make_folds, own_folds
+from medai_nb.errors import DataError, RunError, SettingsError, first_few, suggest
+from medai_nb.evaluation.checks import Check
 from medai_nb.evaluation.intervals import Score, scores_as_json
-from medai_nb.evaluation.report import Section, render_report
-from medai_nb.files import as_json, locked, read_json, read_sealed, write_json, write_sealed, write_text
+from medai_nb.files import as_json, read_json, write_json, write_text
 from medai_nb.fingerprints import fingerprint
-from medai_nb.inference.saved import FORMAT_VERSION, Probe, SavedMember, SavedRun, read_config
-from medai_nb.parameters import Settings
-from medai_nb.runs.donors import Donors
-from medai_nb.runs.stages import Job, Stage, Trained, complete
+from medai_nb.models.saved import Probe, SavedMember
+from medai_nb.report.page import Results, Section, render_report
+from medai_nb.runs import seen
+from medai_nb.runs.claim import claim_folder, require_claim
+from medai_nb.runs.folder import FORMAT_VERSION, SavedRun, probe_decisions
+from medai_nb.runs.predictor import Predictor
+from medai_nb.runs.warm_start import WarmStart
+from medai_nb.store import read_sealed, write_sealed
+from medai_nb.tasks.base import ONLY_FOR_TRAINING, Task
 from medai_nb.training.devices import choose_device
+from medai_nb.training.jobs import Job, Stage, Trained, complete
+
+if TYPE_CHECKING:
+    from medai_nb.training.learner import MemberLearner
 
 LIBRARIES = ("torch", "timm", "fastai", "numpy")
 
 
-class Data(Protocol):
-    """What a run needs of a data set."""
-
-    @property
-    def cases(self) -> pd.DataFrame:
-        """One row per unit that folds divide: id, group, digest, stratum, and perhaps split, scored and twins."""
-
-    @property
-    def key(self) -> str:
-        """A fingerprint of the content: files, labels and groups, but no paths."""
-
-    @property
-    def notes(self) -> list[str]:
-        """What the reader noticed about the data."""
-
-
-@dataclass(frozen=True)
-class Results:
-    """What a notebook concludes from the finished members. `fitted` goes into ensemble.json."""
-
-    oof: pd.DataFrame
-    scores: dict[str, Score]
-    sections: list[Section]
-    fitted: dict[str, Any] = field(default_factory=dict)
-
-    def section(self, title: str) -> Section:
-        return next(section for section in self.sections if section.title == title)
-
-    def picture(self, title: str) -> Any:
-        return self.section(title).picture
-
-
 class Run:
-    """`warnings` go into the report, after the data's own notes."""
+    """`fit`, `publish` and `submit`, in that order, are all that a notebook or `medai_nb.train` does with one.
 
-    def __init__(self, settings: Settings, data: Data, warnings: Sequence[str] = ()):
-        self.settings, self.data, self.warnings = settings, data, list(warnings)
+    `data` and `check` are the task's own, where a notebook has already looked at them. `callbacks` are fastai's.
+    """
+
+    def __init__(
+        self,
+        task: Task,
+        settings: Any,
+        data: Any = None,
+        check: Check | None = None,
+        callbacks: Sequence[Any] = (),
+    ):
+        self.task, self.settings, self.callbacks = task, settings, list(callbacks)
+        self.data = data = task.read(settings) if data is None else data
+        self.check = check or task.check(data, settings)
+        self.warnings = list(self.check.warnings)
+        self.stages: list[Stage] = []
+        self._test_outputs = pd.DataFrame()  # computed for the test scores, and used again for the submission
         self.device = choose_device(settings.machine)
-        self.donors = Donors(settings.init_from, settings.notebook)
-        identity = settings.identity | {"data": data.key, "init_from": self.donors.key}
-        self.key = fingerprint(identity)
+        self.warm_start = WarmStart(settings.init_from, settings.notebook)
+        self._met = self.warm_start.met(data.cases, data.signatures, settings.same_patients)
+        if data.test:
+            self.warm_start.require_unseen(data.test.cases, data.test.signatures, settings.same_patients)
+        self.config = self._config()
+        self.key = fingerprint(self.config["identity"])
+        self._callbacks_key = fingerprint(self.callbacks)  # now, since training changes them
         default = settings.machine.outputs / settings.notebook / f"{settings.preset}-{self.key[:8]}"
         self.folder = Path(settings.out_dir).expanduser().absolute() if settings.out_dir else default
-        self.fold_of = team.by_first(lambda: self._open_folder(identity))
+        self.fold_of = distributed.on_main_process(
+            lambda: claim_folder(self.folder, self.config, data.cases, self._new_folds)
+        )
         self.n_folds = int(self.fold_of.max()) + 1
         self.folds = settings.requested_folds(self.n_folds)
         self._refuse_a_single_class()
-        if self.donors.unchecked:
-            self.warnings.append(
+        if self.warm_start.unchecked:
+            self._warn(
                 "init_from is an exported run, which does not record its training cases. "
                 "If it saw these patients, the scores are too good."
             )
-            print(self.warnings[-1])
 
     def __repr__(self) -> str:
-        processes = f", in {team.size()} processes" * (team.size() > 1)
-        return f"{self._shown}: fold {', '.join(map(str, self.folds))} of {self.n_folds}, on {self.device}{processes}"
+        root = self.settings.machine.root
+        folder = self.folder.relative_to(root) if self.folder.is_relative_to(root) else self.folder
+        processes = f", in {count} processes" if (count := distributed.world_size()) > 1 else ""
+        return f"{folder}: fold {', '.join(map(str, self.folds))} of {self.n_folds}, on {self.device}{processes}"
 
     @property
-    def _shown(self) -> Path:
-        root = self.settings.machine.root
-        return Path(os.path.relpath(self.folder, root)) if self.folder.is_relative_to(root) else self.folder
+    def scores(self) -> dict[str, Score]:
+        """Those that `publish` has saved, the headline first."""
+        saved = read_json(self.folder / "metrics.json")
+        return {name: Score(*np.array(list(score.values()), float).tolist()) for name, score in saved.items()}
 
     def summary(self, count: int = 4) -> str:
         """The first few scores and where the report is. It fails unless the run is whole."""
-        saved, scores = SavedRun(self.folder), read_json(self.folder / "metrics.json")
-        lines = [f"{name}: {Score(*np.array(list(score.values()), float))}" for name, score in scores.items()][:count]
-        caution = ["These scores are on generated data, and show only that the code learns."] * saved.demo
-        return "\n".join([*lines, *caution, f"The report is {self.folder / 'report.html'}"])
+        saved = SavedRun(self.folder)
+        lines = [f"{name}: {score}" for name, score in self.scores.items()][:count]
+        lines.append(self.task.rules(saved.ensemble))
+        if saved.demo:
+            lines.append("These scores are on generated data, and show only that the code learns.")
+        return "\n".join([*filter(None, lines), f"The report is {self.folder / 'report.html'}"])
 
-    def train(
+    def learner(self, member: str | None = None, fold: int | None = None) -> "MemberLearner":
+        """A new, untrained fastai Learner to try things on: by default the first member's, on the first fold.
+
+        Nothing that you do with it is saved. To keep a way of training, put it into the task's `fit`.
+        """
+        members = {one.name: one for one in self.settings.ensemble}
+        if member and member not in members:
+            raise SettingsError(f"This run has no member {member!r}. {suggest(member, members)}")
+        chosen, fold = members[member] if member else self.settings.chosen[0], self.folds[0] if fold is None else fold
+        if not 0 <= fold < self.n_folds:
+            raise SettingsError(f"There is no fold {fold}: the folds are numbered 0 to {self.n_folds - 1}.")
+        job = self._job(Stage(self.folder, (), self.n_folds, "", ""), chosen, fold)
+        torch.manual_seed(job.seed)
+        return self.task.learner(job)
+
+    def fit(self) -> None:
+        """Train each chosen member on each requested fold, unless it is saved already."""
+        self.stages = []
+        self.task.train(self)
+
+    def train_stage(
         self,
         function: Callable[[Job], Trained],
         *,
@@ -106,71 +129,128 @@ class Run:
         probe: Probe | None = None,
         only: Callable[[Any], object] = lambda member: True,
     ) -> Stage:
-        """Call `function` for each chosen member on each requested fold, unless that result is already saved.
+        """Call `function` for each job whose result is not saved. `only` picks the members.
 
         The stage's key covers the function and all that it names, so an edit to any of those trains anew.
-        `part` names a stage that is not the last; the last one needs a `probe`. `only` picks its members.
+        `part` names a stage that another builds on. Any other makes finished members, and needs a `probe`.
         """
         names = tuple(member.name for member in self.settings.ensemble if only(member))
-        stage = Stage(self.folder, names, self.n_folds, part, fingerprint(self.key, function, probe))
+        key = fingerprint(self.key, self.data.decoding, function, probe, self._callbacks_key)
+        self.stages.append(stage := Stage(self.folder, names, self.n_folds, part, key))
         jobs = [self._job(stage, member, fold) for fold in self.folds for member in filter(only, self.settings.chosen)]
         for job in jobs:
-            complete(job, function, probe, seen=self._digests(job.train))
+            with distributed.locked(job.folder):
+                distributed.on_main_process(lambda: require_claim(self.folder, self.config))
+                complete(job, function, probe, seen=self._digests(job.train))
         return stage
 
-    def publish(self, stage: Stage | list[Stage], summarise: Callable[[list[SavedMember]], Results]) -> Results:
-        """Rebuild the top-level files from every finished member of the last stage, or of several side by side."""
-        stages = stage if isinstance(stage, list) else [stage]
-        with team.locked(self.folder / "ensemble.json"):
-            members = team.by_first(lambda: [member for one in stages for member in one.finished()])
-            results = summarise(members)
-            team.by_first(lambda: self._write("+".join(one.key for one in stages), members, results))
+    @property
+    def members(self) -> list[SavedMember]:
+        """Those that are finished, also by other processes."""
+        return [member for stage in self.stages if not stage.part for member in stage.finished()]
+
+    def publish(self) -> Results:
+        """Rebuild the top-level files from every finished member. A test split is scored only then."""
+        if not self.stages:
+            raise RunError("Call fit before publish. It trains nothing that is saved already.")
+        with distributed.locked(self.folder / "ensemble.json"):
+            members = distributed.on_main_process(lambda: self.members)
+            histories = (member.history for stage in self.stages for member in stage.finished())
+            if steering := sorted({name for history in histories for name in history.get("steered_by", ())}):
+                self._warn(
+                    f"{first_few(steering)} steered training by the validation cases, so their scores are too good."
+                )
+            results = self.task.summarise(self, members)
+            fitted = json.loads(as_json(results.fitted))  # as `load` will find it
+            ensemble = {
+                "stage": "+".join(stage.key for stage in self.stages if not stage.part),
+                "members": [member.folder.relative_to(self.folder).as_posix() for member in members],
+                "folds": sorted({member.fold for member in members}),
+                "probe": probe_decisions(self.task.probe_answers, fitted),
+            } | fitted
+            if shortcut := self.check.shortcut:
+                results.scores["auc_shortcut"] = shortcut.auc
+            if self.data.test:
+                results = replace(results, scores=self._test_scores(SavedRun(self.folder, ensemble)) | results.scores)
+            distributed.on_main_process(lambda: self._write(ensemble, members, results))
         return results
 
-    def submit(self, predictor: Callable[..., Any], test: Any, **options: Any) -> pd.DataFrame | None:
-        """Write `predictor(saved run, device).submit(test, **options)` as submission.csv, and return its first rows.
-
-        It is computed again only if the members, the predictor's code, the test set or the options have changed.
-        """
-        if test is None:
+    def submit(self) -> pd.DataFrame | None:
+        """Write submission.csv, as the saved run predicts it, and return its first rows."""
+        if (test := self.data.to_submit) is None:
             print("There is no test set, so there is no submission.")
             return None
-        with team.locked(self.folder / "ensemble.json"):
-            saved = SavedRun(self.folder)
-            weights = [member.stamp for member in saved.members]
-            key = fingerprint(predictor, test, options, saved.ensemble, weights, self.device.kind)
-            memo = self.settings.machine.cache / "submissions" / key
-            content = team.by_first(lambda: bytes(read_sealed(memo) or b""))
-            if not content:
-                table = predictor(saved, self.device).submit(test, **options)
-                content = table.to_csv(index=False, lineterminator="\n").encode()
-                team.by_first(lambda: write_sealed(memo, content))
-            team.by_first(lambda: write_text(self.folder / "submission.csv", content.decode()))
-        return pd.read_csv(io.BytesIO(content), dtype={0: str}, keep_default_na=False, nrows=5).round(3)
+        options = self.settings.submission_options
+        with distributed.locked(self.folder / "ensemble.json"):
 
-    def _write(self, stage: str, members: list[SavedMember], results: Results) -> None:
-        folds = sorted({member.fold for member in members})
-        names = [member.folder.relative_to(self.folder).as_posix() for member in members]
-        ensemble = {"stage": stage, "members": names, "folds": folds} | results.fitted
-        notes = [*self.data.notes, *self.warnings]
-        page = render_report(read_config(self.folder), folds, notes, results.scores, results.sections)
+            def as_text(predictor: Predictor) -> str:
+                return predictor.submit(test, self._test_outputs, **options).to_csv(index=False, lineterminator="\n")
+
+            content = self._remembered(as_text, SavedRun(self.folder), test, options)
+            distributed.on_main_process(lambda: write_text(self.folder / "submission.csv", content))
+        return pd.read_csv(io.StringIO(content), dtype={0: str}, keep_default_na=False, nrows=5).round(3)
+
+    def _test_scores(self, saved: SavedRun) -> dict[str, Score]:
+        test, self._test_outputs = self.data.test, pd.DataFrame()
+
+        def score(predictor: Predictor) -> dict[str, Score]:
+            self._test_outputs = predictor.outputs(test, np.arange(len(test)))
+            return predictor.scores(test, predictor.answers(self._test_outputs))
+
+        return {f"test_{name}": Score(*score) for name, score in self._remembered(score, saved, test.key).items()}
+
+    def _remembered(self, compute: Callable[[Predictor], Any], saved: SavedRun, *inputs: Any) -> Any:
+        """The plain data that `compute` gives. It runs again only if the members, the code or the inputs change."""
+        stamps = [member.stamp for member in saved.members]
+        key = fingerprint(inputs, self.task, Predictor, self.data.decoding, saved.ensemble, stamps, self.device.kind)
+        memo = self.settings.machine.cache / "submissions" / key
+        if stored := distributed.on_main_process(lambda: bytes(read_sealed(memo) or b"")):
+            return json.loads(stored)
+        content = compute(Predictor(saved, self.task, self.device))
+        distributed.on_main_process(lambda: write_sealed(memo, json.dumps(content).encode()))
+        return content
+
+    def _warn(self, warning: str) -> None:
+        if warning not in self.warnings:
+            self.warnings.append(warning)
+            print(warning)
+
+    def _method(self, folds: list[int]) -> list[str]:
+        """How the scores were made, in the terms of what really happened."""
+        cases, test = self.data.cases[np.isin(self.fold_of, folds)], self.data.test
+        unit = "patient" if cases["has_patient"].all() else "group"
+        where = f"Out of fold, on fold {', '.join(map(str, folds))} of {self.n_folds}"
+        paragraphs = [
+            f"{where if self.n_folds > 1 else 'On your validation split'}: each case is scored only by models that "
+            f"never trained on its {unit}. The 95% intervals count those {cases['group'].nunique():,} {unit}s; they "
+            "leave out the luck of the training run."
+        ]
+        if test:
+            held_out = (
+                f"The scores that start with test_ are the saved run's on your {len(test):,} test {test.unit}, in "
+                f"{test.cases['group'].nunique():,} groups. Those trained, calibrated and chose nothing. The other "
+                "scores and all the figures are made as follows."
+            )
+            paragraphs.insert(0, held_out)
+        return paragraphs
+
+    def _write(self, ensemble: dict[str, Any], members: list[SavedMember], results: Results) -> None:
+        folds, shortcut, earlier = ensemble["folds"], self.check.shortcut, self.warm_start.run
+        notes = [note for note in (*self.data.notes, *self.warnings) if not shortcut or note != shortcut.sentence]
+        sections = [Section("Shortcut check", shortcut.sentence), *results.sections] if shortcut else results.sections
+        method = list(filter(None, [*self._method(folds), self.task.rules(ensemble)]))
+        page = render_report(self.config, members, method, notes, results.scores, sections)
+        seen.record(self.folder, self.data.cases, self.data.signatures, earlier.folder if earlier else None)
         previous = self.folder / "ensemble.json"
         if previous.exists() and previous.read_text(errors="replace") != as_json(ensemble):
             (self.folder / "submission.csv").unlink(missing_ok=True)
+        write_json(self.folder / "config.json", self.config)  # the folder may be of an earlier format
+        write_json(self.folder / "data.json", self.check.as_json())
         write_csv(self.folder / "oof.csv", results.oof)
         write_text(self.folder / "scored.txt", "\n".join(sorted(self._digests(np.isin(self.fold_of, folds)))))
         write_json(self.folder / "metrics.json", scores_as_json(results.scores))
         write_text(self.folder / "report.html", page)
         write_json(previous, ensemble)
-
-    def _open_folder(self, identity: dict[str, Any]) -> np.ndarray:
-        with locked(self.folder / "config.json"):
-            # Made first, so that data which cannot be split leave the folder free for another try.
-            new_folds = None if (self.folder / "folds.csv").exists() else self._new_folds()
-            self._claim_folder(identity)
-            if new_folds is not None:
-                write_csv(self.folder / "folds.csv", self.data.cases[["id", "group"]].assign(fold=new_folds))
-            return self._saved_folds()
 
     def _refuse_a_single_class(self) -> None:
         for fold in self.folds if "label" in self.data.cases else ():
@@ -187,58 +267,33 @@ class Run:
     def _job(self, stage: Stage, member: Any, fold: int) -> Job:
         train, valid = np.flatnonzero(self.fold_of != fold), np.flatnonzero(self.fold_of == fold)
         seed = int(fingerprint(self.settings.seed, member.name, fold, stage.part)[:8], 16)
-        donor = self.donors.pick(member.name, fold, self._digests(valid))
-        folder = stage.folder(member.name, fold)
-        return Job(member, fold, train, valid, seed, self.device, folder, donor, self.donors.weights_file)
+        earlier = self.warm_start.pick(member.name, fold, self._digests(valid).union(*self._met[valid]))
+        start = {"warm_start": earlier, "weights_file": self.warm_start.weights_file}
+        given: dict[str, Any] = {"data": self.data, "settings": self.settings, "callbacks": self.callbacks, **start}
+        return Job(member, fold, train, valid, seed, self.device, stage.folder(member.name, fold), **given)
 
-    def _claim_folder(self, identity: dict[str, Any]) -> None:
-        if (self.folder / "config.json").exists():
-            config = read_config(self.folder)
-            differences = _differences(config["identity"], identity)
-            if differences or config["kind"] != self.settings.notebook:
-                raise RunError(
-                    f"{self.folder} holds a run with other settings or data ({first_few(differences)}). "
-                    "Choose another out_dir, or leave it empty."
-                )
-            return
-        ours = ("folds.csv", "ensemble.json", "oof.csv", "metrics.json", "submission.csv", "report.html")
-        if taken := [name for name in ours if (self.folder / name).exists()]:
-            raise RunError(f"{self.folder} is not a run folder, but holds {first_few(taken)}. Choose another out_dir.")
-        config = {
+    def _config(self) -> dict[str, Any]:
+        identity = self.settings.identity | {"data": self.data.key, "init_from": self.warm_start.key}
+        if self.task.replaced:
+            identity["task_class"] = type(self.task).__name__
+        if self.callbacks:
+            identity["callbacks"] = [getattr(one, "__name__", type(one).__name__) for one in self.callbacks]
+        return {
             "format_version": FORMAT_VERSION,
             "kind": self.settings.notebook,
+            "needs_task": type(self.task).__name__ if self.task.replaced - ONLY_FOR_TRAINING else "",
             "demo": self.settings.demo,
             "identity": identity,
             "versions": {"medai_nb": __version__} | {name: version(name) for name in LIBRARIES},
         }
-        write_json(self.folder / "config.json", config)
-
-    def _saved_folds(self) -> np.ndarray:
-        file, cases = self.folder / "folds.csv", self.data.cases
-        saved = read_csv(file)
-        if list(saved["id"]) != list(cases["id"]) or (saved.groupby("group")["fold"].nunique() > 1).any():
-            raise RunError(f"{file} has been changed. To use a split of your own, set fold_column.")
-        return saved["fold"].to_numpy()
 
     def _new_folds(self) -> pd.Series:
         """Outside cases follow a scored case of their group if there is one. The rest, fold -1, always train."""
         cases, settings = self.data.cases, self.settings
-        scored = cases[cases["scored"]] if "scored" in cases else cases
-        folds = folds_from_column(scored) if "split" in cases else self.donors.folds_of(scored, settings.n_folds)
+        scored = cases[cases["scored"]]
+        folds = own_folds(scored) if "split" in cases else self.warm_start.folds_of(scored, settings.n_folds)
         if folds is None:
             folds = make_folds(
                 scored["group"].to_numpy(), scored["stratum"].to_numpy(), settings.n_folds, settings.seed
             )
         return cases["group"].map(dict(zip(scored["group"], folds, strict=True))).fillna(-1).astype(int)
-
-
-def _differences(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
-    """The names of the settings that differ, at any depth."""
-    names = []
-    for name in sorted(old.keys() | new.keys()):
-        before, now = old.get(name), new.get(name)
-        if isinstance(before, dict) and isinstance(now, dict):
-            names += _differences(before, now)
-        elif before != now:
-            names.append(name)
-    return list(dict.fromkeys(names))

@@ -1,41 +1,50 @@
 """The state of an unfinished training in one safetensors file."""
 
 import json
-from collections import defaultdict
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from medai_nb.errors import RunError
-from medai_nb.training.tensor_files import load_tensors, save_tensors
+from medai_nb.models.tensor_files import load_tensors, save_tensors
+from medai_nb.training.optimiser import FusedAdamW
 
 
-def save_checkpoint(path: Path, model: nn.Module, optimiser: torch.optim.Optimizer, progress: dict[str, Any]) -> None:
-    tensors = {f"model/{name}": tensor for name, tensor in model.state_dict().items()}
-    for number, state in optimiser.state_dict()["state"].items():
-        tensors |= {f"{number}/{name}": tensor for name, tensor in state.items()}
-    save_tensors(path, tensors, json.dumps(progress))
+@dataclass(frozen=True)
+class Checkpoint:
+    """`tensors` has the model's weights and the optimiser's moments. `progress` is plain data."""
 
+    tensors: dict[str, Tensor]
+    progress: dict[str, Any]
 
-def load_checkpoint(path: Path, model: nn.Module, optimiser: torch.optim.Optimizer) -> dict[str, Any] | None:
-    """Restore the model and optimiser and return the saved progress, or None without a usable checkpoint."""
-    if not path.exists():
-        return None
-    parts: dict[str, dict[str, Tensor]] = defaultdict(dict)
-    try:
-        tensors, note = load_tensors(path)
-        progress = json.loads(note)
-    except (RunError, json.JSONDecodeError):
-        print(f"The checkpoint {path.name} is damaged, so this training starts again.")
-        return None
-    for key, tensor in tensors.items():
-        owner, name = key.split("/", 1)
-        parts[owner][name] = tensor
-    model.load_state_dict(parts.pop("model"))
-    optimiser.load_state_dict(optimiser.state_dict() | {"state": {int(number): parts[number] for number in parts}})
-    for weight, state in optimiser.state.items():
-        # The fused optimiser pairs a weight with its moments by their place in memory, so layouts must match.
-        state.update({name: torch.empty_like(weight).copy_(state[name]) for name in ("exp_avg", "exp_avg_sq")})
-    return progress
+    @classmethod
+    def of(cls, model: nn.Module, optimiser: FusedAdamW, progress: dict[str, Any]) -> "Checkpoint":
+        tensors = {f"model/{name}": tensor for name, tensor in model.state_dict().items()}
+        for name, weight in model.named_parameters():
+            if "step" in optimiser.state[weight]:
+                tensors |= {f"{kind}/{name}": value for kind, value in optimiser.moments(weight).items()}
+        return cls(tensors, progress)
+
+    @classmethod
+    def read(cls, path: Path) -> "Checkpoint | None":
+        """None without a usable one."""
+        if not path.exists():
+            return None
+        try:
+            tensors, note = load_tensors(path)
+            return cls(tensors, json.loads(note))
+        except (RunError, json.JSONDecodeError):
+            print(f"The checkpoint {path.name} is damaged, so this training starts again.")
+            return None
+
+    def write(self, path: Path) -> None:
+        save_tensors(path, self.tensors, json.dumps(self.progress))
+
+    def restore(self, model: nn.Module, optimiser: FusedAdamW) -> None:
+        model.load_state_dict({name: self.tensors[f"model/{name}"] for name in model.state_dict()})
+        for name, weight in model.named_parameters():
+            if f"step/{name}" in self.tensors:
+                for kind, value in optimiser.moments(weight).items():
+                    value.copy_(self.tensors[f"{kind}/{name}"])

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from medai_nb import team
+from medai_nb import distributed
 from medai_nb.errors import SettingsError
 from medai_nb.machine import Machine
 from medai_nb.threads import limit_threads
@@ -45,7 +45,8 @@ class Device:
         for module in model.modules():
             if hasattr(module, "fused_attn"):  # timm's switch
                 module.fused_attn = not plain  # type: ignore[assignment]
-        layout = torch.contiguous_format if self.where.type == "mps" else torch.channels_last
+        layout = getattr(model, "memory_format", torch.channels_last)
+        layout = torch.contiguous_format if self.where.type == "mps" else layout
         return model.to(self.where, memory_format=layout)  # type: ignore[call-overload]
 
     def infer(self, function: Callable[..., Tensor], *arrays: np.ndarray) -> np.ndarray:
@@ -59,7 +60,7 @@ EXACT = Device(torch.device("cpu"), torch.float32)
 
 def choose_device(machine: Machine) -> Device:
     """The device and precision that the settings ask for; `auto` takes the fastest that is safe."""
-    where = team.device() or torch.device(_best_device() if machine.device == "auto" else machine.device)
+    where = distributed.device() or torch.device(_best_device() if machine.device == "auto" else machine.device)
     if where.type == "cuda" and (where.index or 0) >= torch.cuda.device_count():
         raise SettingsError(f"device = {machine.device!r}, but PyTorch sees {torch.cuda.device_count()} CUDA devices.")
     if where.type == "mps" and not torch.backends.mps.is_available():

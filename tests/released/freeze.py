@@ -38,6 +38,8 @@ def thaw(frozen, folder):
                 (4 * noise[..., 0] - 500).astype(np.int16),
                 SOPInstanceUID=f"1.{number}",
             )
+        elif "your_data" in frozen.name and number == 0:  # 16 bits, with a black margin
+            Image.fromarray(np.pad(9 * noise[..., 0], 20).astype(np.uint16)).save(inputs / "0.png")
         else:
             Image.fromarray(noise.astype(np.uint8)).save(inputs / f"{number}.png")
     return run, inputs
@@ -77,12 +79,12 @@ def _summary(tensor):
 def _probe_again(run, frozen):
     from unittest.mock import patch
 
-    from medai_nb.inference.saved import SavedMember
+    from medai_nb.models.saved import SavedMember
 
     load = SavedMember.load
 
-    def record(member, build, probe=None, *rest):
-        model, file = load(member, build, None, *rest), frozen / member.folder.relative_to(run) / "model.json"
+    def record(member, build, probe=None, *rest, **named):
+        model, file = load(member, build, None, *rest, **named), frozen / member.folder.relative_to(run) / "model.json"
         description = json.loads(file.read_text()) | {"probe": np.ravel(probe(model, member.spec)).tolist()}
         file.write_text(json.dumps(description))
         return model

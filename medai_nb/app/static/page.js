@@ -35,13 +35,13 @@ async function attempt(work, button) {
 }
 
 function sendPhoto(path) {
-  const facts = [...new FormData(form)].filter(([, value]) => isSkin && value !== "");
-  return call(`${path}?${new URLSearchParams(facts)}`, byId("photo").files[0]);
+  const metadata = [...new FormData(form)].filter(([, value]) => isSkin && value !== "");
+  return call(`${path}?${new URLSearchParams(metadata)}`, byId("photo").files[0]);
 }
 
 async function start() {
   const model = await (await call("/api/model")).json();
-  isSkin = model.kind === "melanoma";
+  isSkin = "photo_kind" in model;
   Object.assign(byId("demo"), { textContent: `This is a ${model.note}.`, hidden: !model.note });
   for (const step of document.querySelectorAll(".skin")) step.hidden = !isSkin;
   if (isSkin) {

@@ -3,41 +3,82 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from medai_nb.data.exams import Exams, assemble_exams, per_exam
-from medai_nb.data.layouts import patient_columns, require_patient_columns
-from medai_nb.data.scans import Scan
-from medai_nb.data.tables import Table, find_table, read_table
+from medai_nb.data.groups import key_columns
+from medai_nb.data.joining import join_other_tables
+from medai_nb.data.listing import Column, Listing
+from medai_nb.data.patients import find_keys, group_parameter
+from medai_nb.data.splits import UNSPLIT_TEST, find_split
 from medai_nb.errors import DataError, first_few
+from medai_nb.fingerprints import fingerprint
+from medai_nb.io.scans import Scan
+from medai_nb.io.tables import Table, find_table, list_tables, read_table
 from medai_nb.parameters import Settings
 
 UIDS = ("StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID")
 SLICE_LABEL = "pe_present_on_image"
+FILE_COLUMNS = ("file", "file_name", "path", "file_path", "image", "image_path", "image_file", "dicom", "dicom_file")
 
 
 @dataclass(frozen=True)
 class TestExams:
-    exams: Exams
-    ids: list[str]  # the rows that the submission must have, in order
+    scans: list[Scan]
+    ids: list[str]  # the rows that the submission must have, in order; empty for all
+    exams: Exams | None = None  # the same scans, where a table has listed them
 
     @property
-    def scans(self) -> list[Scan]:
-        return [self.exams.scan(exam) for exam in range(len(self.exams))]
+    def key(self) -> str:
+        return fingerprint(self.exams, self.ids)
 
 
 def is_competition(table: Table) -> bool:
     return all(table.find(name) for name in (*UIDS, SLICE_LABEL))
 
 
-def read_train(folder: Path, table: Table, label_names: Sequence[str], settings: Settings) -> Exams:
-    rows = _slice_rows(folder / "train", table).assign(**patient_columns(table, settings))
-    require_patient_columns(rows, table, settings)
-    rows["label"] = table.flags(table.column(SLICE_LABEL))
-    flags = pd.DataFrame({name: table.flags(table.column(name)) for name in label_names})
+def competition_table(folder: Path, named: str = "") -> Table | None:
+    """Its rows give the paths, so the two million files need not be listed."""
+    files = [folder / named] if named else list_tables(folder)
+    starts = (file for file in files if file.suffix.lower() != ".txt" and (named or "train" in file.stem.lower()))
+    theirs = filter(is_competition, map(read_table, starts))
+    return next((table for table in theirs if not table.find(*FILE_COLUMNS)), None)
+
+
+def list_slices(folder: Path, table: Table) -> Listing:
+    rows, everything = _slice_rows(Path("train"), table), np.arange(len(table))
+    images = rows.assign(file=rows["path"], role="", typed=rows["id"])
+    listing = Listing(folder, images, [Column.of(table, name, everything) for name in table.frame])
+    return join_other_tables(listing, [table.path])
+
+
+def with_groups_and_split(
+    rows: pd.DataFrame, listing: Listing, settings: Settings, labels: Sequence[Column]
+) -> tuple[pd.DataFrame, dict[str, str]]:
+    """A table of slices with its exams' key columns and split, and the parameters that would name those."""
+    exam_of, firsts = pd.factorize(rows["exam"])[0], np.flatnonzero(~rows["exam"].duplicated())
+    keys = find_keys(listing.only(firsts), settings.group_column, np.zeros(len(firsts)), labels)
+    split, fold_column = find_split(listing, settings.fold_column)
+    columns = {name: values[exam_of] for name, values in key_columns(keys, len(firsts)).items()}
+    parameters = {"group_column": group_parameter(keys), "fold_column": fold_column}
+    return rows.assign(split=np.where(split == UNSPLIT_TEST, "", split), **columns), parameters
+
+
+def read_train(listing: Listing, label_names: Sequence[str], settings: Settings) -> Exams:
+    columns = listing.all_named([SLICE_LABEL, *label_names], "label_column")
+    flags = pd.DataFrame(
+        {name: one.table.flags(one.name) for name, one in zip(["label", *label_names], columns, strict=True)}
+    )
+    rows = listing.images[["exam", "id"]].assign(
+        path=f"{listing.folder}/" + listing.images["file"], label=flags["label"]
+    )
     labels = per_exam(flags.assign(exam=rows["exam"]), label_names)
-    return assemble_exams(rows, settings.machine, slice_label=SLICE_LABEL, labels=labels, competition=True)
+    rows, parameters = with_groups_and_split(rows, listing, settings, columns)
+    about: dict[str, Any] = {"parameters": parameters, "warnings": listing.warnings}
+    return assemble_exams(rows, settings.machine, slice_label=SLICE_LABEL, labels=labels, competition=True, **about)
 
 
 def read_test(folder: Path, exam_labels: Sequence[str], settings: Settings) -> TestExams | None:
@@ -46,7 +87,8 @@ def read_test(folder: Path, exam_labels: Sequence[str], settings: Settings) -> T
     if file is None:
         return None
     rows = _slice_rows(folder / "test", read_table(file))
-    return TestExams(assemble_exams(rows, settings.machine), submission_ids(folder, rows, exam_labels))
+    exams = assemble_exams(rows, settings.machine)
+    return TestExams(list(map(exams.scan, range(len(exams)))), submission_ids(folder, rows, exam_labels), exams)
 
 
 def submission_ids(folder: Path, rows: pd.DataFrame, exam_labels: Sequence[str]) -> list[str]:

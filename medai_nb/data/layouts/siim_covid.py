@@ -8,22 +8,27 @@ from pathlib import Path, PureWindowsPath
 import numpy as np
 import pandas as pd
 
-from medai_nb.data import box_text
-from medai_nb.data.box_text import STUDY_CLASSES
-from medai_nb.data.digests import file_digest
+from medai_nb.data.assembly import Listed, assemble, for_training
+from medai_nb.data.decoding import readable
 from medai_nb.data.file_index import resolve_files
-from medai_nb.data.folds import link_groups
-from medai_nb.data.frames import readable, squash
-from medai_nb.data.images import image_size, list_images
-from medai_nb.data.inputs import without_extension
-from medai_nb.data.layouts import patient_columns, require_patient_columns
-from medai_nb.data.patients import conceal
-from medai_nb.data.pictures import assemble_pictures
+from medai_nb.data.groups import Key, conceal, key_columns
+from medai_nb.data.joining import join_other_tables
+from medai_nb.data.listing import Column, Listing
+from medai_nb.data.patients import entity_of, find_keys, group_parameter
 from medai_nb.data.radiographs import Radiographs, Unlabelled, describe, screen_unlabelled
-from medai_nb.data.sources import Inputs, find_images
-from medai_nb.data.tables import Table, find_table, read_table
+from medai_nb.data.resize import squash
+from medai_nb.data.splits import UNSPLIT_TEST, find_split
+from medai_nb.data.words import plain
 from medai_nb.errors import DataError, first_few
 from medai_nb.fingerprints import fingerprint
+from medai_nb.io import boxes as box_text
+from medai_nb.io.boxes import STUDY_CLASSES
+from medai_nb.io.digests import file_digest
+from medai_nb.io.images import image_size, list_images
+from medai_nb.io.levels import own_range
+from medai_nb.io.paths import without_extension
+from medai_nb.io.tables import Table, find_table, read_table
+from medai_nb.io.uploads import Inputs, find_images
 from medai_nb.presets.siim_covid import CovidSettings
 from medai_nb.threads import thread_map
 
@@ -48,53 +53,69 @@ def is_competition(folder: Path) -> bool:
     return all(find_table(folder, f"train_{level}_level") for level in ("image", "study"))
 
 
-def list_train(
-    folder: Path, settings: CovidSettings, renames: Mapping[str, str] | None = None
-) -> tuple[pd.DataFrame, dict[str, np.ndarray]]:
-    """id, path, study, patient, label, width, height and unread of every image, and its boxes in fractions.
+def list_train(folder: Path, settings: CovidSettings) -> tuple[Listing, pd.DataFrame]:
+    """The tables side by side, and each image's id, path, study, patient, label, size and boxes.
 
-    `renames` maps the study table's own names of classes, in headings or in cells, to the competition's.
+    label_map turns the study table's own names of classes, in headings or in cells, into the competition's.
     """
     images, studies = (_required_table(folder, f"train_{level}_level") for level in ("image", "study"))
-    if renames:
-        studies = Table(studies.path, studies.frame.rename(columns=dict(renames)).replace(dict(renames)))
+    studies = Table(studies.path, studies.frame.rename(columns=settings.label_map).replace(settings.label_map))
     ids, boxes = read_boxes(images, settings.id_column)
     named = Table(images.path, pd.DataFrame({"id": ids}, images.frame.index))
     paths = resolve_files(named, "id", folder / "train" if (folder / "train").is_dir() else folder)
     study = bare_ids(images, images.column("", *STUDY_COLUMNS), "_study", unique=False)
-    rows = pd.DataFrame({"id": ids, "path": paths, "study": study, **patient_columns(images, settings)})
-    rows = rows[readable(paths, image_size)].reset_index(drop=True)
-    rows = _with_facts(_with_study_table(rows, studies, settings), folder, settings)
-    require_patient_columns(rows, images, settings)
-    in_pixels = dict(zip(ids, boxes, strict=True))
-    boxes_of = dict(zip(rows["id"], as_fractions([in_pixels[name] for name in rows["id"]], rows), strict=True))
-    boxed = rows["id"].map(lambda name: len(boxes_of[name]) > 0)
-    return rows.assign(unread=~boxed & boxed.groupby(rows["study"]).transform("any")), boxes_of
+    rows = pd.DataFrame({"id": ids, "path": paths, "study": study, "boxes": boxes})[readable(paths, image_size)]
+    study_ids = pd.Index(bare_ids(studies, studies.column("", "id", *STUDY_COLUMNS), "_study"))
+    if missing := sorted(set(rows["study"]) - set(study_ids)):
+        raise DataError(f"{studies.path} has no row for the study {first_few(missing)}.")
+    places = {images: rows.index.to_numpy(), studies: study_ids.get_indexer(rows["study"])}
+    if file := find_table(folder, "meta"):
+        meta = read_table(file)
+        places[meta] = _meta_ids(meta).get_indexer(rows["id"])
+    rows = rows.assign(label=_study_classes(studies, settings)[places[studies]]).reset_index(drop=True)
+    rows = _with_meta(rows, folder, settings)
+    sizes = list(zip(rows["width"], rows["height"], strict=True))
+    return _listing(folder, rows, places), rows.assign(boxes=as_fractions(list(rows["boxes"]), rows), size=sizes)
+
+
+def _listing(folder: Path, rows: pd.DataFrame, places: Mapping[Table, np.ndarray]) -> Listing:
+    """`places` has each image's row in each table. Of two columns with one heading, the first counts."""
+    columns: dict[str, Column] = {}
+    for table, own in places.items():
+        for name in table.frame:
+            columns.setdefault(plain(name), Column.of(table, name, own))
+    files = [path.relative_to(folder).as_posix() for path in rows["path"]]
+    listing = Listing(folder, pd.DataFrame({"file": files, "role": "", "typed": rows["id"]}), list(columns.values()))
+    return join_other_tables(listing, [table.path for table in places])
+
+
+def assemble_radiographs(listing: Listing, rows: pd.DataFrame, settings: CovidSettings, size: int) -> Radiographs:
+    """From what `list_train` returns."""
+    box_columns = list(filter(None, map(listing.find, ("label", "boxes"))))
+    keys = find_keys(listing, settings.group_column, rows["label"].to_numpy(), box_columns)
+    if patients := next((key for key in keys if key.is_patient), None):
+        rows = rows.assign(patient=rows["patient"].where(patients.values == "", list(map(conceal, patients.values))))
+    split, fold_column = find_split(listing, settings.fold_column)
+    parameters = {"group_column": group_parameter(keys), "fold_column": fold_column}
+    if not any(key.source in STUDY_COLUMNS for key in keys):
+        keys.append(Key("study", rows["study"].to_numpy(), is_patient=False, stated=True))
+    cases = rows.drop(columns=["width", "height", "lateral", "patient"])
+    cases = cases.assign(scored=True, split=np.where(split == UNSPLIT_TEST, "", split), **key_columns(keys, len(rows)))
+    boxed = rows["boxes"].map(len) > 0
+    unread = ~boxed & boxed.groupby(rows["study"]).transform("any")
+    note = f"Left out as unread, having no box beside a boxed image of their study: {unread.sum()}."
+    about = {"classes": STUDY_CLASSES, "metadata": ["study"], "parameters": parameters}
+    listed = Listed(cases[~unread], about, [note] if unread.any() else [], listing.warnings)
+    # The radiographs come from dozens of scanners, each with a scale of its own.
+    data = assemble(listed, squash, size, settings, own_range, keep_copies=True)
+    return Radiographs(**vars(data), known=rows[["path", "study", "patient"]])
 
 
 def read_train(folder: Path, settings: CovidSettings) -> Radiographs:
-    rows, boxes_of = list_train(folder, settings)
-    if not any(map(len, boxes_of.values())):
+    listing, rows = list_train(folder, settings)
+    if not any(map(len, rows["boxes"])):
         raise DataError(f"The labels in {folder} hold no box, so there is nothing for a detector to learn.")
-    unread, notes = rows.pop("unread"), []
-    if unread.any():
-        notes.append(f"Left out as unread, having no box beside a boxed image of their study: {unread.sum()}.")
-    if unknown := (rows["patient"] == "").sum():
-        notes.append(f"Images that name no patient, so that folds can keep only their study whole: {unknown}.")
-    circles = link_groups(rows["study"].to_numpy(), rows["patient"].to_numpy()).astype(str)
-    kept = rows.assign(patient=circles, size=list(zip(rows["width"], rows["height"], strict=True)))[~unread]
-    kept = kept.drop(columns=["width", "height", "lateral"])
-    pictures = assemble_pictures(
-        kept,
-        STUDY_CLASSES,
-        squash,
-        settings.frame_size,
-        settings.machine,
-        metadata=["study"],
-        notes=notes,
-        keep_copies=True,
-    )
-    return Radiographs(pictures, [boxes_of[name] for name in pictures.cases["id"]], rows[["path", "study", "patient"]])
+    return for_training(assemble_radiographs(listing, rows, settings, settings.cache_size), settings)
 
 
 def read_boxes(table: Table, id_column: str = "") -> tuple[list[str], list[np.ndarray]]:
@@ -222,8 +243,7 @@ def _required_table(folder: Path, stem: str) -> Table:
     return read_table(file)
 
 
-def _with_study_table(rows: pd.DataFrame, table: Table, settings: CovidSettings) -> pd.DataFrame:
-    ids = bare_ids(table, table.column("", "id", *STUDY_COLUMNS), "_study")
+def _study_classes(table: Table, settings: CovidSettings) -> np.ndarray:
     if settings.label_column:
         cells = table.text(table.column(settings.label_column, parameter="label_column"))
         marks = np.array([[cell.casefold().split()[0] == name for name in STUDY_CLASSES] for cell in cells])
@@ -235,52 +255,48 @@ def _with_study_table(rows: pd.DataFrame, table: Table, settings: CovidSettings)
             f"{table.path}, row {first_few(table.frame.index[unclear])}: a study needs exactly one of the classes "
             f"{', '.join(STUDY_CLASSES)}."
         )
-    if missing := sorted(set(rows["study"]) - set(ids)):
-        raise DataError(f"{table.path} has no row for the study {first_few(missing)}.")
-    facts = pd.DataFrame({"label": marks.argmax(1), **patient_columns(table, settings)}, ids)
-    return rows.join(facts.drop(columns=rows.columns, errors="ignore"), on="study")
+    return marks.argmax(1)
 
 
-def _with_facts(rows: pd.DataFrame, folder: Path | None, settings: CovidSettings) -> pd.DataFrame:
-    """Add size, view, study and patient. The label tables beat meta.csv, which beats the files' own headers."""
-    given = rows.copy()
+def _with_meta(rows: pd.DataFrame, folder: Path | None, settings: CovidSettings) -> pd.DataFrame:
+    """Add size, view, study and concealed patient. The label tables beat meta.csv, which beats the files' headers."""
     if file := folder and find_table(folder, "meta"):
-        facts, names = _read_meta(read_table(file), settings), rows["id"].map(image_name)
-        if (listed := names.isin(facts.index)).any() and not listed.all():
+        meta, names = _read_meta(read_table(file), settings), rows["id"].map(image_name)
+        if (listed := names.isin(meta.index)).any() and not listed.all():
             raise DataError(
                 f"{file} has no row for {first_few(names[~listed])}, though it lists others of their folder."
             )
-        given = given.combine_first(facts.reindex(names).set_axis(rows.index))
-    if "split" in given and given["split"].isna().any() and "label" in given:
-        raise DataError(f"{file} gives no fold for {first_few(given['id'][given['split'].isna()])}.")
-    if settings.group_column and "label" in given and "patient" not in given:
-        return given.assign(**describe(list(rows["path"]), settings.machine.cache)[["width", "height"]])  # refused next
-    if "patient" in given:
-        given["patient"] = given["patient"].fillna("").map(conceal).replace("", None)
-    return given.combine_first(describe(list(rows["path"]), settings.machine.cache))
+        rows = rows.combine_first(meta.reindex(names).set_axis(rows.index))
+    return rows.combine_first(describe(list(rows["path"]), settings.machine.cache))
+
+
+def _meta_ids(table: Table) -> pd.Index:
+    ids = pd.Index([image_name(name) for name in bare_ids(table, table.column("", "image_id", "id"), "_image")])
+    if ids.has_duplicates:
+        raise DataError(f"{table.path} has several rows for {first_few(ids[ids.duplicated()])}.")
+    return ids
 
 
 def _read_meta(table: Table, settings: CovidSettings) -> pd.DataFrame:
-    ids = [image_name(name) for name in bare_ids(table, table.column("", "image_id", "id"), "_image")]
-    facts = pd.DataFrame(patient_columns(table, settings), ids)
+    meta = pd.DataFrame(index=_meta_ids(table))
+    if patient := table.find(settings.group_column, *(name for name in table.frame if entity_of(name) == "patient")):
+        meta["patient"] = table.frame[patient].map(conceal).replace("", None).to_numpy()
     if study := table.find(*STUDY_COLUMNS):
-        facts["study"] = table.frame[study].str.removesuffix("_study").replace("", None).to_numpy()
+        meta["study"] = table.frame[study].str.removesuffix("_study").replace("", None).to_numpy()
     # dim0 and dim1 are the names in the resized copies that circulate on Kaggle.
     for side, names in {"width": ("dim1", "width", "columns"), "height": ("dim0", "height", "rows")}.items():
         if column := table.find(*names):
-            facts[side] = table.numbers(column)
-            if (facts[side] < 1).any():
+            meta[side] = table.numbers(column)
+            if (meta[side] < 1).any():
                 raise DataError(
-                    f"{table.path}: {column} is not a size in pixels for {first_few(facts.index[facts[side] < 1])}."
+                    f"{table.path}: {column} is not a size in pixels for {first_few(meta.index[meta[side] < 1])}."
                 )
-    if facts.index.has_duplicates:
-        raise DataError(f"{table.path} has several rows for {first_few(facts.index[facts.index.duplicated()])}.")
-    return facts
+    return meta
 
 
 def _folder_rows(images: Inputs, settings: CovidSettings, tables: Path | None) -> pd.DataFrame:
     ids, paths = find_images(images)
-    rows = _with_facts(pd.DataFrame({"id": ids, "path": paths}), tables, settings)
+    rows = _with_meta(pd.DataFrame({"id": ids, "path": paths}), tables, settings)
     named = pd.DataFrame(map(_people_in_path, ids), columns=["study", "patient"])
     named["patient"] = named["patient"].map(conceal)
     return rows.assign(**{column: rows[column].where(rows[column] != "", named[column]) for column in named})

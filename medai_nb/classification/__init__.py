@@ -1,1 +1,0 @@
-"""Cross-validated image classification, written once for every notebook that needs it."""

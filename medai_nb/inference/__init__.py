@@ -1,1 +1,0 @@
-"""Saved models, and running them over many files."""

@@ -1,0 +1,1 @@
+"""Networks, and the files that their weights are saved in."""

@@ -1,0 +1,129 @@
+"""A whole detector: a timm backbone, a neck and a head, and how its raw output becomes a few boxes."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torchvision.ops import nms
+
+from medai_nb.data.resize import squash
+from medai_nb.errors import SettingsError
+from medai_nb.io.boxes import iou
+from medai_nb.models.backbones import create_backbone
+from medai_nb.models.detection.matching import sizes
+from medai_nb.models.detection.necks import PathAggregation, TopDown, convolution
+from medai_nb.models.detection.vfnet import VarifocalHead
+from medai_nb.models.detection.views import move_boxes, move_inputs
+from medai_nb.models.detection.yolo import YoloHead
+from medai_nb.models.saved import Spec
+from medai_nb.presets.detectors import DESIGNS
+
+NMS_IOU = 0.5
+LEAST_CONFIDENCE = 0.001
+MOST_CANDIDATES = 1000
+MOST_BOXES = 100
+VOTING_IOU = 0.6
+
+
+def standardise(image: np.ndarray, size: int) -> np.ndarray:
+    """An RGB image as grey (1, 1, size, size), with mean 0 and deviation 1 whatever its exposure."""
+    grey = squash(image, size).mean(-1)
+    return ((grey - grey.mean()) / (grey.std() + 1)).astype(np.float16)[None, None]
+
+
+class Trunk(nn.Module):
+    """Standardised images (b, 1, side, side) to a backbone's last three stages; to one map if `frozen` or flat."""
+
+    def __init__(self, arch: str, image_size: int, frozen: bool = False, pretrained: bool | str = False):
+        super().__init__()
+        self.network = create_backbone(arch, image_size, pretrained)
+        if not hasattr(self.network, "forward_intermediates"):
+            raise SettingsError(f"timm does not expose the stages of {arch}, so it cannot carry a detector.")
+        stages = self.network.feature_info
+        count, flat = len(stages), stages[0]["reduction"] == stages[-1]["reduction"]
+        self.merged = frozen or flat
+        # Halfway through a frozen transformer, features still describe texture; later ones find opacities less well.
+        halfway = [max(count // 2 - 2, 0), max(count // 2 - 1, 1)]
+        self.stages = halfway if flat and frozen else 2 if self.merged else 3
+        with torch.no_grad():
+            self.widths = [maps.shape[1] for maps in self.eval()(torch.zeros(1, 1, image_size, image_size))]
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        images = images.expand(-1, 3, -1, -1).contiguous(memory_format=torch.channels_last)
+        maps = self.network.forward_intermediates(images, indices=self.stages, intermediates_only=True, stop_early=True)
+        if not self.merged:
+            return maps
+        normed = [functional.layer_norm(own.movedim(1, -1).float(), own.shape[1:2]).movedim(-1, 1) for own in maps]
+        return [torch.cat([functional.interpolate(own, maps[0].shape[2:], mode="bilinear") for own in normed], dim=1)]
+
+    def both_ways(self, pixels: Tensor) -> Tensor:
+        """The frozen features of standardised images and of their mirrors, (b, 2, channels, side, side)."""
+        images = pixels[:, 0].float()
+        return torch.stack([self(images)[0], self(images.flip(-1))[0]], dim=1)
+
+
+class Finder(nn.Module):
+    """All that follows the backbone. Levels that the backbone lacks are made by strided convolutions."""
+
+    def __init__(self, inputs: Sequence[int], spec: Spec):
+        super().__init__()
+        design, self.entry = DESIGNS[spec["detector"]], None
+        if len(inputs) == 1:
+            plain = nn.BatchNorm2d(inputs[0], affine=False), nn.Dropout2d(spec["dropout"])
+            self.entry, inputs = nn.Sequential(*plain, convolution(inputs[0], design.widths[1])), design.widths[1:2]
+        widths = [*inputs, *design.widths[len(inputs) :]]
+        self.coarser = nn.ModuleList(convolution(*pair, 3, 2) for pair in pairwise(widths[len(inputs) - 1 :]))
+        neck, head = (PathAggregation, YoloHead) if design.family == "yolo" else (TopDown, VarifocalHead)
+        self.neck = neck(widths, design)
+        self.head: Any = head(design)
+
+    def forward(self, *maps: Tensor) -> tuple[Tensor, ...]:
+        levels = [self.entry(maps[0].contiguous(memory_format=torch.channels_last))] if self.entry else list(maps)
+        for shrink in self.coarser:
+            levels.append(shrink(levels[-1]))
+        return self.head(self.neck(levels))
+
+
+class Detector(nn.Module):
+    """`spec` has detector, arch, image_size, frozen, dropout, scales and voting."""
+
+    def __init__(self, spec: Spec, backbone: Trunk | None = None):
+        super().__init__()
+        self.frozen = spec["frozen"]
+        self.backbone = backbone or Trunk(spec["arch"], spec["image_size"], self.frozen)
+        self.finder = Finder(self.backbone.widths, spec)
+
+    def encode(self, pixels: Tensor) -> Tensor:
+        """Standardised images as the inputs that views are taken of. Features are rounded as in their cache."""
+        return self.backbone.both_ways(pixels).half() if self.frozen else pixels
+
+    def forward(self, view: Tensor) -> tuple[Tensor, ...]:
+        return self.finder(view) if self.frozen else self.finder(*self.backbone(view))
+
+    def candidates(self, inputs: Tensor, scales: Sequence[float]) -> Tensor:
+        """Scored boxes, (b, views, n, 5), moved back from each view. A negative scale mirrors."""
+        found = []
+        for scale in scales:
+            factors = torch.tensor([scale, abs(scale)], device=inputs.device).float().expand(len(inputs), 2)
+            logits, boxes = self(move_inputs(inputs, factors, 0 * factors))[:2]
+            found.append(torch.cat([move_boxes(boxes, 1 / factors, 0 * factors), logits.sigmoid()[..., None]], dim=-1))
+        return torch.stack(found, dim=1)
+
+
+def suppress(candidates: np.ndarray, voting: bool = False) -> np.ndarray:
+    """One image's candidates, (views, n, 5), to the surest of each crowd. `voting` moves it to the crowd's mean."""
+    everything = torch.from_numpy(candidates).flatten(0, 1).clamp(0, 1)
+    scores = everything[:, 4] * (sizes(everything[:, :4]) > 0).all(-1)
+    best = scores.topk(min(MOST_CANDIDATES, int((scores >= LEAST_CONFIDENCE).sum()))).indices
+    boxes, scores = everything[best, :4], scores[best]
+    found = everything[best[nms(boxes, scores, NMS_IOU)[:MOST_BOXES]]]
+    if voting:
+        votes = (iou(found[:, None, :4], boxes) > VOTING_IOU) * scores
+        found[:, :4] = votes @ boxes / votes.sum(1, keepdim=True).clamp(min=1e-9)
+        # Neighbours have moved together, and in fusion a weak twin would drag the sure box's confidence down.
+        found = found[nms(found[:, :4], found[:, 4], NMS_IOU)]
+    return found.clamp(0, 1).double().numpy()
