@@ -148,7 +148,7 @@ def mirror_targets(targets: Tensor, names: Sequence[str]) -> Tensor:
     """The targets of the mirror images."""
     if {"leftsided_pe", "rightsided_pe"} <= set(names) <= {"this slice", *EXAM_LABELS, *QUALITY_LABELS}:
         other_side = {"leftsided_pe": "rightsided_pe", "rightsided_pe": "leftsided_pe"}
-        return targets[:, [names.index(other_side.get(name, name)) for name in names]]
+        return torch.stack([targets[:, names.index(other_side.get(name, name))] for name in names], dim=1)
     return torch.cat([targets[:, :1], targets[:, 1:] * torch.nan], dim=1)
 
 
@@ -255,7 +255,7 @@ from functools import partial
 
 def order_embedding(order: Tensor) -> Tensor:
     """Slice numbers as sines and cosines. Nothing is learnt, so no exam is too long."""
-    angles = order[..., None] * torch.logspace(0, -3, FEATURES // 2, device=order.device)
+    angles = order[..., None] * 10 ** torch.linspace(0, -3, FEATURES // 2, device=order.device)
     return torch.cat([angles.sin(), angles.cos()], dim=-1)
 
 

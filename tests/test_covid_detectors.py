@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from networks import take_step
 from torch.testing import assert_close
-from torchvision.ops import deform_conv2d, masks_to_boxes
+from torchvision.ops import complete_box_iou_loss, deform_conv2d, generalized_box_iou_loss, masks_to_boxes
 
 import medai_nb
 from medai_nb import siim_covid
@@ -20,7 +20,7 @@ from medai_nb.evaluation.precision import box_ap
 from medai_nb.io.boxes import pad_boxes, parse_opacities
 from medai_nb.models.detection import vfnet, yolo
 from medai_nb.models.detection.detector import Detector, standardise, suppress
-from medai_nb.models.detection.matching import cell_centres
+from medai_nb.models.detection.matching import around, cell_centres, complete_iou_loss, generalised_iou_loss
 from medai_nb.models.detection.views import move_inputs
 from medai_nb.presets.detectors import DESIGNS
 from medai_nb.presets.siim_covid import CovidSettings
@@ -114,11 +114,22 @@ def test_varifocal_loss_by_hand():
     assert_close(loss, torch.tensor([-0.6 * (0.6 * math.log(0.8) + 0.4 * math.log(0.2)), -0.75 * 0.64 * math.log(0.2)]))
 
 
+@given(st.integers(0, 10**6))
+def test_the_box_losses_and_their_gradients_are_torchvisions(seed):
+    torch.manual_seed(seed)
+    boxes, wanted = (around(torch.rand(20, 2), torch.rand(20, 2) + 0.05).double() for _ in range(2))
+    boxes.requires_grad_()
+    for pair in ((generalised_iou_loss, generalized_box_iou_loss), (complete_iou_loss, complete_box_iou_loss)):
+        losses = [loss(boxes, wanted) for loss in pair]
+        assert_close(*losses, atol=1e-4, rtol=1e-4)
+        assert_close(*(torch.autograd.grad(own.sum(), boxes) for own in losses), atol=1e-3, rtol=1e-3)
+
+
 def test_atss_takes_the_places_whose_anchors_fit_unusually_well():
     cells = cell_centres(torch.empty(8, 8))
-    places = torch.cat([cells[:, :2], torch.zeros(64, 1), torch.full((64, 1), 3 / 8)], dim=1)
+    places = torch.cat([cells[:, :2], torch.full((64, 1), 3 / 8)], dim=1)
     # The box is the anchor of row 2, column 3. IoUs are 1, four of 0.5 and four of 2/7: mean 0.46, deviation 0.23.
-    positive, _ = vfnet.assign_adaptively(places, torch.tensor([[[2.0, 1, 5, 4], [0, 0, 0, 0]]]) / 8)
+    positive, _ = vfnet.assign_adaptively([places], torch.tensor([[[2.0, 1, 5, 4], [0, 0, 0, 0]]]) / 8)
     assert positive[0].nonzero().flatten().tolist() == [2 * 8 + 3]
 
 

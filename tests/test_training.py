@@ -1,3 +1,4 @@
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,6 +10,7 @@ from torch.nn import functional
 from medai_nb.errors import RunError, SettingsError
 from medai_nb.models.backbones import PooledBackbone, create_backbone
 from medai_nb.training import augment, callbacks
+from medai_nb.training.checkpoints import Checkpoint
 from medai_nb.training.devices import EXACT, Device
 from medai_nb.training.jobs import Job
 from medai_nb.training.learner import Loss, new_learner, train_resumably
@@ -70,10 +72,16 @@ def _save_every_epoch(monkeypatch):
     monkeypatch.setattr(callbacks, "CHECKPOINT_SECONDS", 0)
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+DEVICES = [Device(torch.device("cpu"), dtype) for dtype in (torch.float32, torch.bfloat16)] + [
+    pytest.param(Device(torch.device("cuda"), dtype), marks=needs_cuda) for dtype in (torch.bfloat16, torch.float16)
+]
+
+
+@pytest.mark.parametrize("device", DEVICES, ids=str)
 @pytest.mark.parametrize("steps", [8, 15, 22])
-def test_resuming_gives_the_unbroken_run_bit_for_bit(tmp_path, dtype, steps, capsys):
-    schedule, device = schedule_of(3, 0.01, 8, accumulate=2, head_epochs=2), Device(torch.device("cpu"), dtype)
+def test_resuming_gives_the_unbroken_run_bit_for_bit(tmp_path, device, steps, capsys):
+    schedule = schedule_of(3, 0.01, 8, accumulate=2, head_epochs=2)
     unbroken, expected = train(tmp_path / "a", schedule, device)
     with pytest.raises(KeyboardInterrupt):
         train(tmp_path / "b", schedule, device, loss=failing_after(steps, interrupt))
@@ -81,6 +89,24 @@ def test_resuming_gives_the_unbroken_run_bit_for_bit(tmp_path, dtype, steps, cap
     assert f"resuming after epoch {steps // 7}" in capsys.readouterr().out
     assert same_weights(unbroken, resumed)
     assert history.drop(columns="seconds").equals(expected.drop(columns="seconds"))
+
+
+@needs_cuda
+def test_a_float16_card_resumes_what_another_precision_began(tmp_path, capsys):
+    schedule = schedule_of(15, 0.01, 8)
+    with pytest.raises(KeyboardInterrupt):
+        train(tmp_path, schedule, loss=failing_after(8, interrupt))
+    _, history = train(tmp_path, schedule, Device(torch.device("cuda"), torch.float16))
+    assert "resuming after epoch 1" in capsys.readouterr().out
+    assert history["valid_loss"].iloc[-1] < history["valid_loss"].iloc[0] / 3
+
+
+@pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="only Linux lists the mapped files")
+def test_a_checkpoint_that_was_read_is_not_kept_mapped(tmp_path):
+    Checkpoint({"weight": torch.ones(100_000)}, {}).write(file := tmp_path / "checkpoint")
+    saved = Checkpoint.read(file)
+    assert str(file) not in Path("/proc/self/maps").read_text()
+    assert saved.tensors["weight"].sum() == 100_000
 
 
 def test_it_learns_and_the_seed_matters(tmp_path):

@@ -89,12 +89,16 @@ def format_classes(names: Iterable[str], confidences: Iterable[float]) -> str:
     return " ".join(f"{name} {value:.7g} 0 0 1 1" for name, value in zip(names, confidences, strict=True))
 
 
+def area(boxes: Any) -> Any:
+    return (boxes[..., 2] - boxes[..., 0]) * (boxes[..., 3] - boxes[..., 1])
+
+
 def iou(first: Any, second: Any) -> Any:
     """Intersection over union of arrays, or tensors, of corners that broadcast. No pixel is added to the sides."""
     starts, ends = first[..., :2].clip(min=second[..., :2]), first[..., 2:].clip(max=second[..., 2:])
-    shared = (ends - starts).clip(min=0).prod(-1)
-    areas = [(boxes[..., 2:] - boxes[..., :2]).prod(-1) for boxes in (first, second)]
-    return shared / (areas[0] + areas[1] - shared).clip(min=1e-9)
+    sides = (ends - starts).clip(min=0)
+    shared = sides[..., 0] * sides[..., 1]
+    return shared / (area(first) + area(second) - shared).clip(min=1e-9)
 
 
 def pad_boxes(boxes: Sequence[np.ndarray]) -> np.ndarray:

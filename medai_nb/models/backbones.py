@@ -44,9 +44,18 @@ def _check_name(arch: str, needs_weights: bool) -> None:
         raise SettingsError(f"timm has no weights {arch!r}. {suggest(arch, tagged)}")
 
 
+def layout_for(device: torch.device, wanted: torch.memory_format = torch.channels_last) -> torch.memory_format:
+    """Channels-last is what the fast convolutions of CPUs and CUDA want. On Apple's GPUs it can break batch norm."""
+    return torch.contiguous_format if device.type == "mps" else wanted
+
+
+def laid_out(images: Tensor, wanted: torch.memory_format = torch.channels_last) -> Tensor:
+    return images.contiguous(memory_format=layout_for(images.device, wanted))
+
+
 def feature_map(backbone: Any, images: Tensor) -> Tensor:
     """The last features as (batch, places, channels), whichever way the network lays them out."""
-    return as_places(backbone, backbone.forward_features(images.contiguous(memory_format=torch.channels_last)))
+    return as_places(backbone, backbone.forward_features(laid_out(images)))
 
 
 def as_places(backbone: Any, features: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from medai_nb.errors import SettingsError
-from medai_nb.models.backbones import PooledBackbone
+from medai_nb.models.backbones import PooledBackbone, laid_out
 from medai_nb.models.saved import Spec
 
 
@@ -60,7 +60,7 @@ class ImageFeatures(PooledBackbone, Backbone):
         images = self.normalise(images)
         if self.pooling == "mean_max":
             return super().forward(images)
-        return self._statistics(images) if self.pooling == "deep" else self.network(images)
+        return self._statistics(images) if self.pooling == "deep" else self.network(laid_out(images))
 
     def extra_repr(self) -> str:
         return self.pooling  # also tells the feature caches of two poolings apart
@@ -72,9 +72,7 @@ class ImageFeatures(PooledBackbone, Backbone):
         if "return_prefix_tokens" in inspect.signature(self.network.forward_intermediates).parameters:
             options["return_prefix_tokens"] = True
         parts = []
-        for level in self.network.forward_intermediates(
-            images.contiguous(memory_format=torch.channels_last), **options
-        ):
+        for level in self.network.forward_intermediates(laid_out(images), **options):
             maps, summary = level if isinstance(level, tuple) else (level, None)
             places = functional.layer_norm(maps.flatten(2).transpose(1, 2).float(), maps.shape[1:2])
             mean = places.mean(1)
@@ -152,7 +150,7 @@ class _FromPixels(Backbone):
         self.network = network
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.network((channels_first(images) / 255).contiguous(memory_format=self.memory_format))
+        return self.network(laid_out(channels_first(images) / 255, self.memory_format))
 
 
 class _Unchanged(nn.Module):

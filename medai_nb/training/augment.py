@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from medai_nb.training.devices import send
+
 
 def uniform(images: Tensor, low: float, high: float) -> Tensor:
     """One random number per image."""
@@ -20,8 +22,9 @@ def chance(images: Tensor, probability: float) -> Tensor:
 
 def sometimes(images: Tensor, probability: float, change: Callable[[Tensor], Tensor]) -> Tensor:
     """Change a random share of the batch, and spend nothing on the rest."""
-    chosen = chance(images, probability)
-    return images.index_put((chosen,), change(images[chosen])) if chosen.any() else images
+    # The coins are tossed on the CPU, which would otherwise have to wait for a GPU to learn how many images there are.
+    chosen = send((torch.rand(len(images)) < probability).nonzero()[:, 0], images.device)
+    return images.index_put((chosen,), change(images[chosen])) if len(chosen) else images
 
 
 def warp(
@@ -67,4 +70,4 @@ def cutout(images: Tensor, *, size: float, probability: float, fill: float | Ten
         return (places - uniform(images, 0, 1)[:, None]).abs() < size / 2
 
     square = band(images.shape[2])[:, :, None] & band(images.shape[3])[:, None, :]
-    return images.masked_fill((square & chance(images, probability)[:, None, None])[:, None], fill)
+    return torch.where((square & chance(images, probability)[:, None, None])[:, None], fill, images)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from medai_nb.models.detection.matching import sizes
+from medai_nb.io.boxes import area
 from medai_nb.models.detection.views import move_boxes, move_inputs
 from medai_nb.training.augment import chance, jitter, uniform
 
@@ -17,6 +17,6 @@ def augment_boxes(inputs: Tensor, boxes: Tensor, zoom: float = 0.3, shift: float
     shifts = torch.stack([uniform(inputs, -shift, shift) for _ in "xy"], dim=1)
     moved = move_boxes(boxes, scales, shifts)
     visible = moved.clamp(0, 1)
-    kept = sizes(visible).prod(-1) > VISIBLE_SHARE * sizes(moved).prod(-1)
+    kept = area(visible) > VISIBLE_SHARE * area(moved)
     images = move_inputs(inputs, scales, shifts)
     return jitter(images, gain=(0.75, 1.25), offset=0.3) if inputs.shape[1] == 1 else images, visible * kept[..., None]

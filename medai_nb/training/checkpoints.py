@@ -34,7 +34,8 @@ class Checkpoint:
             return None
         try:
             tensors, note = load_tensors(path)
-            return cls(tensors, json.loads(note))
+            # Copies, since Windows does not let the next checkpoint replace a file that is still mapped.
+            return cls({name: tensor.clone() for name, tensor in tensors.items()}, json.loads(note))
         except (RunError, json.JSONDecodeError):
             print(f"The checkpoint {path.name} is damaged, so this training starts again.")
             return None

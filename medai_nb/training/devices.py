@@ -1,6 +1,8 @@
 """Where the networks run, and in which precision."""
 
+import ctypes
 import os
+import platform
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
@@ -12,6 +14,7 @@ from torch import Tensor, nn
 from medai_nb import distributed
 from medai_nb.errors import SettingsError
 from medai_nb.machine import Machine
+from medai_nb.models.backbones import layout_for
 from medai_nb.threads import limit_threads
 
 Network = TypeVar("Network", bound=nn.Module)
@@ -39,14 +42,13 @@ class Device:
         return torch.autocast(self.where.type, self.dtype, enabled=self.dtype != torch.float32)
 
     def place(self, model: Network) -> Network:
-        """Move a model here. Channels-last is the layout that the fast convolutions of CPUs and CUDA want."""
+        """Move a model here, in the memory layout that suits the device."""
         # Without AMX, PyTorch's fused attention takes twice as long in bfloat16 as plain matrix products do.
         plain = self.where.type == "cpu" and self.dtype == torch.bfloat16 and not torch.cpu._is_amx_tile_supported()
         for module in model.modules():
             if hasattr(module, "fused_attn"):  # timm's switch
                 module.fused_attn = not plain  # type: ignore[assignment]
-        layout = getattr(model, "memory_format", torch.channels_last)
-        layout = torch.contiguous_format if self.where.type == "mps" else layout
+        layout = layout_for(self.where, getattr(model, "memory_format", torch.channels_last))
         return model.to(self.where, memory_format=layout)  # type: ignore[call-overload]
 
     def infer(self, function: Callable[..., Tensor], *arrays: np.ndarray) -> np.ndarray:
@@ -58,17 +60,26 @@ class Device:
 EXACT = Device(torch.device("cpu"), torch.float32)
 
 
+def send(tensor: Tensor, where: torch.device) -> Tensor:
+    """Copy a tensor to a device. From pinned memory, that need not wait for the work that a CUDA card has queued."""
+    return tensor.pin_memory().to(where, non_blocking=True) if where.type == "cuda" else tensor.to(where)
+
+
 def choose_device(machine: Machine) -> Device:
     """The device and precision that the settings ask for; `auto` takes the fastest that is safe."""
     where = distributed.device() or torch.device(_best_device() if machine.device == "auto" else machine.device)
     if where.type == "cuda" and (where.index or 0) >= torch.cuda.device_count():
         raise SettingsError(f"device = {machine.device!r}, but PyTorch sees {torch.cuda.device_count()} CUDA devices.")
+    if where.type == "cuda" and (fault := _cuda_fault(where)):
+        raise SettingsError(f"{fault} Or set device to cpu.")
     if where.type == "mps" and not torch.backends.mps.is_available():
         raise SettingsError("device = 'mps', but PyTorch sees no Apple GPU.")
     if machine.precision == "float16" and where.type != "cuda":
         raise SettingsError("precision = 'float16' needs CUDA's loss scaling. Use auto, bfloat16 or float32.")
     if where.type == "cuda":
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuBLAS repeats itself only with this
+    if where.type == "cpu":
+        _keep_freed_memory()
     limit_threads(machine.threads)
     if machine.threads:
         torch.set_num_threads(machine.threads)
@@ -76,7 +87,28 @@ def choose_device(machine: Machine) -> Device:
 
 
 def _best_device() -> str:
-    return "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    if torch.cuda.is_available():
+        if not (fault := _cuda_fault(torch.device("cuda"))):
+            return "cuda"
+        print(f"{fault} Until then, this runs on the CPU.")
+    return "mps" if torch.backends.mps.is_available() else "cpu"
+
+
+def _cuda_fault(where: torch.device) -> str:
+    """PyTorch also lists a card that it has no kernels for, such as a P100 under a recent build. Only a trial tells."""
+    try:
+        torch.ones(1, device=where).add(1).item()
+    except RuntimeError as error:
+        return f"PyTorch cannot compute on {where} ({str(error).splitlines()[0]}). Install a build for this card."
+    return ""
+
+
+def _keep_freed_memory() -> None:
+    """Linux's allocator returns each large tensor to the system, so every step would pay for its pages again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4  # from malloc.h
+        ctypes.CDLL(None).mallopt(mmap_max, 0)
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
 
 
 def _best_dtype(where: torch.device) -> torch.dtype:

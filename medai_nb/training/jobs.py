@@ -13,6 +13,7 @@ from torch import nn
 
 from medai_nb import distributed
 from medai_nb.csv_files import write_csv
+from medai_nb.errors import RunError
 from medai_nb.files import atomic, locked, write_json, write_text
 from medai_nb.fingerprints import fingerprint
 from medai_nb.models.saved import Probe, SavedMember, Spec
@@ -100,7 +101,14 @@ def complete(job: Job, train: Callable[[Job], Trained], probe: Probe | None, see
         return
     started = time.monotonic()
     torch.manual_seed(job.seed)
-    trained = train(job)
+    try:
+        trained = train(job)
+    except torch.OutOfMemoryError as error:
+        member = job.member
+        smaller = f"-p batch_size {max(member.batch_size // 2, 2)} -p accumulate {2 * member.accumulate}"
+        raise RunError(
+            f"{job.label}: the GPU's memory is full. {smaller} halves the need, and keeps the images per step."
+        ) from error
     distributed.on_main_process(
         lambda: _save(job, trained, probe, seen | (job.warm_start.seen if job.warm_start else set()))
     )

@@ -1,5 +1,6 @@
 """A fastai Learner for one member on one fold, and training it so that it can be resumed."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -9,6 +10,8 @@ import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils import deterministic
 
 from medai_nb import distributed
 from medai_nb.models.saved import Spec
@@ -129,7 +132,7 @@ def train_resumably(learn: MemberLearner, job: Job, fit: Callable[[Any, Job], No
     history = callbacks.History(job.label, job.checkpoint)
     if not hasattr(learn, "show_graph"):  # that callback draws in fastai's progress bar
         learn.remove_cb(ProgressCallback)
-    with learn.no_logging(), learn.added_cbs(history), _repeatable(job.device.where):
+    with learn.no_logging(), learn.added_cbs(history), repeatable(job.device.where):
         fit(learn, job)
     learn.remove_cbs(job.callbacks)
     learn.network.eval()
@@ -138,13 +141,17 @@ def train_resumably(learn: MemberLearner, job: Job, fit: Callable[[Any, Job], No
 
 
 @contextmanager
-def _repeatable(where: torch.device) -> Iterator[None]:
-    """CUDA's default kernels add in a varying order; the CPU's do not."""
+def repeatable(where: torch.device) -> Iterator[None]:
+    """CUDA's default kernels add in a varying order; the CPU's do not. Only the plain attention keeps its order."""
     if where.type != "cuda" or torch.are_deterministic_algorithms_enabled():
         yield
         return
     torch.use_deterministic_algorithms(True, warn_only=True)
+    # That also fills each new tensor, as an aid to debugging, which costs time.
+    deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
     try:
-        yield
+        with sdpa_kernel(SDPBackend.MATH), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*does not have a deterministic implementation")  # the docs list these
+            yield
     finally:
         torch.use_deterministic_algorithms(False)

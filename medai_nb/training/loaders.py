@@ -11,6 +11,7 @@ from torch import Tensor
 
 from medai_nb import distributed
 from medai_nb.threads import thread_map
+from medai_nb.training.devices import send
 from medai_nb.training.quiet_fastai import DataLoader
 
 LoadBatch = Callable[[np.ndarray, np.random.Generator], tuple[np.ndarray, ...]]
@@ -68,7 +69,7 @@ class BatchLoader(DataLoader):
         # Reading ahead keeps a GPU busy; on a CPU it would only take a core from the network.
         on_cpu = self.device.type == "cpu"
         for batch in map(self._read, batches) if on_cpu else thread_map(self._read, batches, threads=4):
-            yield self.after_batch(tuple(tensor.to(self.device, non_blocking=tensor.is_pinned()) for tensor in batch))
+            yield self.after_batch(tuple(send(tensor, self.device) for tensor in batch))
         if self.shuffle:
             self.epoch += 1
 

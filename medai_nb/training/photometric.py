@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from medai_nb.training.augment import uniform
+from medai_nb.training.devices import send
 
 # RGB to lightness and two colour axes (YIQ), in which a change of hue is a rotation.
 YIQ = ((0.299, 0.587, 0.114), (0.596, -0.274, -0.322), (0.211, -0.523, 0.312))
@@ -18,7 +19,7 @@ def shift_colour(images: Tensor, *, hue_degrees: float, saturation: float, value
     cos, sin, zero = gain * angle.cos(), gain * angle.sin(), torch.zeros_like(gain)
     turn = torch.stack([zero + 1, zero, zero, zero, cos, -sin, zero, sin, cos], dim=1).view(-1, 3, 3)
     to_yiq = torch.tensor(YIQ)
-    matrices = to_yiq.inverse().to(images.device) @ turn @ to_yiq.to(images.device)
+    matrices = send(to_yiq.inverse(), images.device) @ turn @ send(to_yiq, images.device)
     return (matrices @ images.flatten(2)).view(images.shape) + uniform(images, -value, value).view(-1, 1, 1, 1)
 
 
@@ -41,7 +42,7 @@ def add_noise(images: Tensor, *, sigma: float) -> Tensor:
 def equalise(images: Tensor, *, clip: float, tiles: int = 8, bins: int = 64) -> Tensor:
     """CLAHE on lightness, with a random clip limit from 1 to `clip`."""
     count, _, height, width = images.shape
-    lightness = (images * images.new_tensor(YIQ[0]).view(3, 1, 1)).sum(1).clamp(0, 255)
+    lightness = (images * send(torch.tensor(YIQ[0]), images.device).view(3, 1, 1)).sum(1).clamp(0, 255)
     down, across = ((torch.arange(side, device=images.device) + 0.5) / side for side in (height, width))
     tile = (down * tiles).long()[:, None] * tiles + (across * tiles).long()
     level = (lightness + 0.5) / 256  # the middle of each grey level's share of 0 to 1

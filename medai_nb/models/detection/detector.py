@@ -13,7 +13,7 @@ from torchvision.ops import nms
 from medai_nb.data.resize import squash
 from medai_nb.errors import SettingsError
 from medai_nb.io.boxes import iou
-from medai_nb.models.backbones import create_backbone
+from medai_nb.models.backbones import create_backbone, laid_out
 from medai_nb.models.detection.matching import sizes
 from medai_nb.models.detection.necks import PathAggregation, TopDown, convolution
 from medai_nb.models.detection.vfnet import VarifocalHead
@@ -53,7 +53,7 @@ class Trunk(nn.Module):
             self.widths = [maps.shape[1] for maps in self.eval()(torch.zeros(1, 1, image_size, image_size))]
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        images = images.expand(-1, 3, -1, -1).contiguous(memory_format=torch.channels_last)
+        images = laid_out(images.expand(-1, 3, -1, -1))
         maps = self.network.forward_intermediates(images, indices=self.stages, intermediates_only=True, stop_early=True)
         if not self.merged:
             return maps
@@ -82,7 +82,7 @@ class Finder(nn.Module):
         self.head: Any = head(design)
 
     def forward(self, *maps: Tensor) -> tuple[Tensor, ...]:
-        levels = [self.entry(maps[0].contiguous(memory_format=torch.channels_last))] if self.entry else list(maps)
+        levels = [self.entry(laid_out(maps[0]))] if self.entry else list(maps)
         for shrink in self.coarser:
             levels.append(shrink(levels[-1]))
         return self.head(self.neck(levels))

@@ -1,14 +1,15 @@
 """The VFNet head (Zhang et al., 2021): guess a box, look at nine points of the guess, then refine and score it."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torchvision.ops import Conv2dNormActivation, generalized_box_iou_loss
+from torchvision.ops import Conv2dNormActivation
 
 from medai_nb.io.boxes import iou
-from medai_nb.models.detection.matching import around, best_claims, cell_centres, centres
+from medai_nb.models.detection.matching import around, best_claims, cell_centres, centres, generalised_iou_loss
 from medai_nb.presets.detectors import Design
 
 CANDIDATES_PER_LEVEL = 9
@@ -36,7 +37,7 @@ class StarConvolution(nn.Module):
 
 
 class VarifocalHead(nn.Module):
-    """Levels to logits (b, n), refined and first boxes (b, n, 4), and the n places: x, y, level and anchor side."""
+    """Levels to logits (b, n), refined and first boxes (b, n, 4), and each level's places: x, y and anchor side."""
 
     def __init__(self, design: Design):
         super().__init__()
@@ -56,13 +57,10 @@ class VarifocalHead(nn.Module):
 
     def forward(self, levels: list[Tensor]) -> tuple[Tensor, ...]:
         anchor_cells = min(8, levels[0].shape[-1] / 4)  # ATSS's eight cells would span half of a coarse map
-        outputs = zip(
-            *(self._level(features, level, anchor_cells) for level, features in enumerate(levels)), strict=True
-        )
-        *predictions, places = outputs
-        return *(torch.cat(parts, dim=1) for parts in predictions), torch.cat(places)
+        *predictions, places = zip(*(self._level(features, anchor_cells) for features in levels), strict=True)
+        return *(torch.cat(parts, dim=1) for parts in predictions), *places
 
-    def _level(self, features: Tensor, level: int, anchor_cells: float) -> tuple[Tensor, ...]:
+    def _level(self, features: Tensor, anchor_cells: float) -> tuple[Tensor, ...]:
         cells, for_boxes = cell_centres(features), self.box_tower(features)
         places, anchors = cells[:, :2], anchor_cells * cells[:, 2:]
         reach = anchors / 2 * _factor(self.guess(for_boxes).flatten(2).transpose(1, 2))
@@ -71,15 +69,15 @@ class VarifocalHead(nn.Module):
         points = star_points(places, 0.1 * first + 0.9 * first.detach())
         refined = _reaching(places, reach.detach() * _factor(self.refine(self.box_star(for_boxes, points).relu())))
         logits = self.score(self.score_star(self.score_tower(features), points).relu()).float()[..., 0]
-        return logits, refined, first, torch.cat([places, torch.full_like(anchors, level), anchors], dim=1)
+        return logits, refined, first, torch.cat([places, anchors], dim=1)
 
     @staticmethod
     def loss(outputs: tuple[Tensor, ...], truth: Tensor) -> Tensor:
-        logits, refined, first, places = outputs
+        logits, refined, first, *places = outputs
         positive, wanted = assign_adaptively(places, truth)
-        quality = torch.zeros_like(logits).masked_scatter(positive, iou(refined[positive].detach(), wanted))
+        quality = iou(refined.detach(), wanted) * positive
         scoring = varifocal_loss(logits, quality).sum() / positive.sum().clamp(min=len(logits))
-        return scoring + 1.5 * _box_loss(first[positive], wanted) + 2 * _box_loss(refined[positive], wanted)
+        return scoring + 1.5 * _box_loss(first, wanted, positive) + 2 * _box_loss(refined, wanted, positive)
 
 
 def varifocal_loss(logits: Tensor, quality: Tensor) -> Tensor:
@@ -88,15 +86,16 @@ def varifocal_loss(logits: Tensor, quality: Tensor) -> Tensor:
     return weights * functional.binary_cross_entropy_with_logits(logits, quality, reduction="none")
 
 
-def assign_adaptively(places: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
+def assign_adaptively(levels: Sequence[Tensor], truth: Tensor) -> tuple[Tensor, Tensor]:
     """ATSS: of the nine nearest anchors on each level, those inside the box whose IoU is a deviation above the mean."""
-    points, levels = places[:, :2], places[:, 2]
-    overlaps = iou(truth[:, :, None], around(points, places[:, 3:]))
+    points, anchors = torch.cat(list(levels)).split(2, dim=1)
+    overlaps = iou(truth[:, :, None], around(points, anchors))
     distances = (centres(truth)[:, :, None] - points).norm(dim=-1)
-    nearest = []
-    for level in levels.unique():
-        own = (levels == level).nonzero()[:, 0]
-        nearest.append(own[distances[..., own].topk(min(CANDIDATES_PER_LEVEL, len(own)), largest=False).indices])
+    nearest, start = [], 0
+    for count in map(len, levels):
+        own = distances[..., start : start + count]
+        nearest.append(start + own.topk(min(CANDIDATES_PER_LEVEL, count), largest=False).indices)
+        start += count
     candidates = torch.cat(nearest, dim=-1)
     theirs = overlaps.gather(-1, candidates)
     # Capped at the best, or a box whose candidates are all alike would get none.
@@ -114,6 +113,6 @@ def _reaching(places: Tensor, reach: Tensor) -> Tensor:
     return torch.cat([places - reach[..., :2], places + reach[..., 2:]], dim=-1)
 
 
-def _box_loss(boxes: Tensor, wanted: Tensor) -> Tensor:
-    weights = iou(boxes.detach(), wanted).clamp(min=1e-3)
-    return (weights * generalized_box_iou_loss(boxes, wanted)).sum() / weights.sum().clamp(min=1e-3)
+def _box_loss(boxes: Tensor, wanted: Tensor, positive: Tensor) -> Tensor:
+    weights = iou(boxes.detach(), wanted).clamp(min=1e-3) * positive
+    return (weights * generalised_iou_loss(boxes, wanted)).sum() / weights.sum().clamp(min=1e-3)

@@ -13,7 +13,7 @@ def move_inputs(inputs: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
     """Scale about the centre and then shift, by (b, 2) amounts in x and y. A negative x scale mirrors."""
     mirrored = scale[:, 0] < 0
     if inputs.shape[1] == 2:
-        inputs, scale = inputs[torch.arange(len(inputs)), mirrored.long()], scale.abs()
+        inputs, scale = inputs[torch.arange(len(inputs), device=inputs.device), mirrored.long()], scale.abs()
     else:
         inputs = inputs[:, 0]
     matrices = torch.cat([torch.diag_embed(1 / scale), (-2 * shift / scale)[..., None]], dim=-1)

@@ -3,10 +3,9 @@
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torchvision.ops import complete_box_iou_loss
 
 from medai_nb.io.boxes import iou
-from medai_nb.models.detection.matching import around, best_claims, cell_centres, centres, sizes
+from medai_nb.models.detection.matching import around, best_claims, cell_centres, centres, complete_iou_loss, sizes
 from medai_nb.presets.detectors import Design
 
 ANCHORS_PER_LEVEL = 3
@@ -50,8 +49,8 @@ class YoloHead(nn.Module):
         """Complete IoU on the assigned boxes, and a log loss that teaches each slot the IoU that it reached."""
         logits, boxes, slots = outputs
         positive, wanted = assign_anchors(slots, truth)
-        quality = torch.zeros_like(logits).masked_scatter(positive, iou(boxes[positive].detach(), wanted))
-        placing = complete_box_iou_loss(boxes[positive], wanted, reduction="sum")
+        quality = iou(boxes.detach(), wanted) * positive
+        placing = (complete_iou_loss(boxes, wanted) * positive).sum()
         scoring = functional.binary_cross_entropy_with_logits(logits, quality, reduction="sum")
         return (2 * placing + scoring) / positive.sum().clamp(min=len(logits))
 
