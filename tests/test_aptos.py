@@ -104,7 +104,7 @@ def test_a_row_is_blended_from_the_members_that_have_it():
 
 @pytest.mark.parametrize("arch", ["resnet34.a1_in1k", "tf_efficientnet_b6.ns_jft_in1k"])
 def test_the_writeup_grid_is_the_published_one_and_takes_a_step(arch):
-    members = [member for member in PRESETS["writeup"] if member.arch == arch]
+    members = [member for member in PRESETS["writeup"] if member.arch == arch and member.labels == "ordinal"]
     assert [(m.preprocess, m.head_epochs, m.epochs) for m in members] == [
         (name, 10, 20) for name in aptos.PREPROCESSORS
     ]

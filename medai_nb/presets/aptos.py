@@ -34,16 +34,18 @@ PRESETS = {
     ),
     "fast": _with_softmax_twin(_grid({"dino": DINO_SMALL}, image_size=336, **FROZEN)),
     # The write-up gives no rates or batch sizes: those are our choice.
-    "writeup": _grid(
-        {"resnet34": "resnet34.a1_in1k", "b6": "tf_efficientnet_b6.ns_jft_in1k"},
-        image_size=512,
-        head_epochs=10,
-        epochs=20,
-        lr=1e-3,
-        backbone_lr=0.2,
-        dropout=0.25,
-        batch_size=8,
-        accumulate=4,
+    "writeup": _with_softmax_twin(
+        _grid(
+            {"resnet34": "resnet34.a1_in1k", "b6": "tf_efficientnet_b6.ns_jft_in1k"},
+            image_size=512,
+            head_epochs=10,
+            epochs=20,
+            lr=1e-3,
+            backbone_lr=0.2,
+            dropout=0.25,
+            batch_size=8,
+            accumulate=4,
+        )
     ),
 }
 
