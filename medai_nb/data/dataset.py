@@ -49,7 +49,7 @@ class Dataset:
 
     def __repr__(self) -> str:
         summary = f"{len(self):,} {self.unit} in {self.cases['group'].nunique():,} groups that folds keep whole"
-        alike = [f"{self.unit.capitalize()} stay together that share {' or '.join(self.grouped_by)}."]
+        alike = [f"{self.unit.capitalize()} stay in one group if they share {' or '.join(self.grouped_by)}."]
         return "\n".join([summary, *(alike if self.grouped_by else []), *self.notes])
 
     @property
