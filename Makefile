@@ -5,7 +5,7 @@ NOTEBOOKS := $(wildcard nbs/0*.ipynb)
 # An executed copy of a notebook under nbs/ must never regenerate a module.
 EXPORT := $(BIN)/nbdev-export --file-glob '0*.ipynb'
 
-.PHONY: run test lint lab export outputs bench results docs
+.PHONY: run test lint lab export outputs bench gpu-check results docs
 
 run: $(INSTALLED)
 	$(BIN)/papermill nbs/02_rsna_pe.ipynb out.ipynb -p fold 0
@@ -23,6 +23,10 @@ lint: $(INSTALLED)
 # An hour on two cores. `make bench ONLY="box_fusion prediction"` runs some.
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks $(ONLY)
+
+# Minutes on a GPU. `make gpu-check ONLY="food --precision float16"` runs some.
+gpu-check: $(INSTALLED)
+	$(BIN)/python -m benchmarks.gpu_check $(ONLY)
 
 # Hours on two cores, with the real samples. `make results ONLY="retina_fast"` runs some.
 results: $(INSTALLED)

@@ -12,6 +12,8 @@ from pathlib import Path
 import pandas as pd
 
 from benchmarks.common import timed
+from medai_nb.machine import read_machine
+from medai_nb.training.devices import choose_device
 
 ROOT = Path(__file__).parents[1]
 TABLES = ROOT / "results"
@@ -60,7 +62,7 @@ def _replace_rows(table: str, name: str, rows: pd.DataFrame) -> None:
 def _processor() -> str:
     details = Path("/proc/cpuinfo")  # on Linux, platform.processor() says only x86_64
     named = re.search(r"model name\s*: (.*)", details.read_text()) if details.exists() else None
-    return named[1] if named else platform.processor()
+    return f"{named[1] if named else platform.processor()}: {choose_device(read_machine())}"
 
 
 def with_figures(page: str) -> str:

@@ -186,6 +186,7 @@ def test_a_saved_frozen_detector_finds_in_files_what_it_found_in_cached_features
     toy = {"arch": "test_vit", "pretrained": False, "image_size": 64, "epochs": 1, "precision": "float32"}
     folders = {"data_dir": tmp_path / "data", "out_dir": tmp_path / "run", "cache_dir": tmp_path / "cache"}
     run = medai_nb.train(task="siim_covid", preset="fast", members="yolo", **toy, **folders)
+    assert [name.rpartition("_")[2] for name in run.scores if "gain" in name] == ["tta", "rescoring"]  # no others ran
     oof = read_csv(run.folder / "oof.csv")
     paths = run.data.cases.set_index("id")["path"][oof["id"]]
     again = medai_nb.load(run.folder, precision="float32").predict(dict(paths))

@@ -12,10 +12,13 @@ import torch
 import yaml
 
 import medai_nb
+from medai_nb.demo import dishes
 from medai_nb.demo.own import write_demo
 from medai_nb.errors import RunError, SettingsError
+from medai_nb.food import Food
 from medai_nb.machine import read_machine
 from medai_nb.models.backbones import layout_for
+from medai_nb.runs.run import Run
 from medai_nb.training.devices import choose_device
 from medai_nb.training.quiet_fastai import Callback
 
@@ -99,6 +102,24 @@ def test_a_card_that_torch_has_no_kernels_for_is_passed_over_or_refused(monkeypa
     assert "no kernel image" in capsys.readouterr().out
     with pytest.raises(SettingsError, match="Install a build for this card"):
         choose_device(read_machine(device="cuda"))
+
+
+def test_gpu_check_measures_a_toy_network_with_the_cpu_for_a_card(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(TESTS.parent)
+    from benchmarks import gpu_check
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(gpu_check, "TIMED", 2)
+    for name in ("synchronize", "empty_cache"):
+        monkeypatch.setattr(torch.accelerator, name, lambda: None)
+    monkeypatch.setattr(torch.mps, "driver_allocated_memory", lambda: 3 * 2**30)
+    dishes.write_demo(tmp_path / "data", per_class=10)
+    task = Food()
+    run = Run(task, task.settings(data_dir="data", preset="demo", device="cpu", precision="float32"))
+    row = gpu_check.measure(run, run.settings.ensemble[2], sorted(tmp_path.glob("data/train/*/*.jpg")))
+    cells = dict(zip(gpu_check.COLUMNS[1:], row, strict=True))
+    assert [cells[name] for name in ("GiB", "Repeats", "From the CPU")] == ["3.0", "yes", "0e+00, 0e+00"]
+    assert cells["Ratio"].endswith("x")
 
 
 def test_apple_gets_no_channels_last():

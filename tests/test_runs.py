@@ -108,6 +108,16 @@ def test_another_identity_is_refused(change, named):
         finish("run", **change)
 
 
+def test_a_setting_that_a_folder_does_not_record_was_switched_off():
+    finish("run")
+    config = json.loads(Path("run/config.json").read_text())
+    del config["identity"]["freeze_slice_model"]
+    Path("run/config.json").write_text(json.dumps(config))
+    assert finish("run", fold=1).ensemble["folds"] == [0, 1]
+    with pytest.raises(RunError, match=r"\(seed\)"):
+        finish("run", seed=1)
+
+
 def test_a_folder_with_someone_s_own_results_is_not_overwritten(tmp_path):
     (tmp_path / "submission.csv").write_text("mine")
     with pytest.raises(RunError, match="not a run folder"):

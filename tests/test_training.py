@@ -127,6 +127,18 @@ def test_the_backbone_stays_still_in_the_head_phase(tmp_path):
     assert not torch.equal(saved["model/head.3.weight"], start.head[3].weight)
 
 
+@pytest.mark.parametrize(("freeze", "pretrained"), [(True, True), (True, False), (False, True)])
+def test_only_a_pretrained_backbone_s_batch_norm_is_frozen(tmp_path, freeze, pretrained):
+    model, rows = Small(), np.arange(33)
+    model.backbone = nn.Sequential(model.backbone, nn.BatchNorm2d(4))
+    job = Job(SimpleNamespace(freeze_batch_norm=freeze, pretrained=pretrained), 0, rows, rows, 0, EXACT, tmp_path)
+    loaders = [BatchLoader(rows, lambda rows, rng: (IMAGES[rows], TARGETS[rows]), bs=8) for _ in "tv"]
+    new_learner(job, model, Loss(functional.mse_loss), *loaders).fit(2, 0.01)
+    assert model.backbone[1].running_mean.any() != (freeze and pretrained)
+    assert model.head[0].running_mean.any()
+    assert model.backbone[1].bias.any()  # its weights learn all the same
+
+
 def test_a_nan_loss_stops_the_run_and_keeps_the_good_checkpoint(tmp_path):
     schedule = schedule_of(4, 0.01, 8)
     with pytest.raises(RunError, match="became nan in epoch 2"):

@@ -94,7 +94,7 @@ class ScoredRadiographs:
         }
 
     def gains(self, from_one_view: Sequence[np.ndarray], twins: Mapping[str, str]) -> dict[str, Score]:
-        """Paired differences. `twins` maps a member with pseudo labels to the same one without."""
+        """Paired differences, of the steps that ran. `twins` maps a member with pseudo labels to one without."""
         if not self.found:
             return {}
         fused, members = self._boxes("fused"), {name: box_ap(self.truth, own) for name, own in self.found.items()}
@@ -104,6 +104,10 @@ class ScoredRadiographs:
             "opacity_ap_gain_from_rescoring": (self._boxes("boxes"), fused),
             "none_ap_gain_from_classifier": (self._none("none"), self._none("unboxed")),
         }
+        if len(members) == 1:
+            del pairs["opacity_ap_gain_from_fusion"]
+        if self.verdicts[0].classes is None:
+            del pairs["none_ap_gain_from_classifier"]
         for student, twin in twins.items():
             if {student, twin} <= members.keys():
                 pairs["opacity_ap_gain_from_pseudo_labels"] = members[student], members[twin]

@@ -20,6 +20,7 @@ class ClassifierMember(Member):
     views: Annotated[int, Field(ge=1, le=8)] = 1  # flips and transposes averaged at prediction: 1, 2 (mirror), 4 or 8
     head_epochs: NonNegativeInt = 0  # before `epochs`, with the backbone held still
     backbone_lr: PositiveFloat = 1.0  # as a share of `lr`
+    freeze_batch_norm: bool = False  # a pretrained backbone normalises by its own statistics, and not by each batch's
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
     weight_decay: NonNegativeFloat = 0.01
 

@@ -51,6 +51,7 @@ PRESETS = {
         epochs=15,
         lr=1e-3,
         backbone_lr=0.1,
+        freeze_batch_norm=True,
         batch_size=32,
     ),
 }

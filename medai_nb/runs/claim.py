@@ -33,7 +33,7 @@ def claim_folder(
 def require_claim(folder: Path, config: Mapping[str, Any]) -> None:
     """A folder is free until training starts, so another run may have taken it meanwhile."""
     with locked(folder / "config.json"):
-        if read_config(folder)["identity"] != config["identity"]:
+        if _differences(read_config(folder)["identity"], config["identity"]):
             raise RunError(f"Another run has taken {folder}. Choose another out_dir.")
 
 
@@ -56,12 +56,12 @@ def _holds(folder: Path, config: Mapping[str, Any]) -> bool:
 
 
 def _differences(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
-    """The names of the settings that differ, at any depth."""
+    """The names of the settings that differ, at any depth. One that a folder does not record was switched off."""
     names = []
     for name in sorted(old.keys() | new.keys()):
         before, now = old.get(name), new.get(name)
         if isinstance(before, dict) and isinstance(now, dict):
             names += _differences(before, now)
-        elif before != now:
+        elif before != now and (before or now):
             names.append(name)
     return list(dict.fromkeys(names))

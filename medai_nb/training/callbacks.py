@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from medai_nb import distributed
 from medai_nb.errors import RunError
@@ -54,6 +54,15 @@ class Autocast(Callback):
         self.batch_contexts.close()
         outputs = self.pred
         self.learn.pred = tuple(part.float() for part in outputs) if isinstance(outputs, tuple) else outputs.float()
+
+
+class FreezeBatchNorm(Callback):
+    """Keep the backbone's batch norm in evaluation mode. fastai's `freeze` stops its weights, not its statistics."""
+
+    def before_train(self) -> None:
+        for layer in getattr(self.learn.trained, "backbone", nn.Module()).modules():
+            if isinstance(layer, nn.BatchNorm2d):
+                layer.eval()
 
 
 class LossScaling(MixedPrecision):

@@ -104,6 +104,8 @@ def new_learner(
     steps = [callbacks.Reseed(job.seed), callbacks.Autocast(job.device), GradientClip(1.0)]
     if accumulate > 1:
         steps.append(GradientAccumulation(train.rows_per_step))
+    if getattr(job.member, "freeze_batch_norm", False) and job.member.pretrained:
+        steps.append(callbacks.FreezeBatchNorm())
     if job.device.dtype == torch.float16:
         steps.append(callbacks.LossScaling())
     if distributed.world_size() > 1:
