@@ -87,6 +87,6 @@ def test_a_list_scales_an_ensemble_down_and_keeps_it_one():
     ]
     grid = AptosSettings.of(preset="writeup", arch="resnet18,efficientnet_b0").ensemble
     assert [member.arch for member in grid] == ["resnet18"] * 4 + ["efficientnet_b0"] * 4 + ["resnet18"]  # the twin
-    assert len({member.name for member in grid}) == 8
+    assert len({member.name for member in grid}) == 9
     with pytest.raises(SettingsError, match="one for each of the preset's 4: 384, 640, 448, 576"):
         MelanomaSettings.of(preset="writeup", image_size="128,160")
