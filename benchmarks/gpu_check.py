@@ -38,7 +38,7 @@ COLUMNS = "Notebook", "Network", "Batch", "GiB", "Images/s", "fastai's", "Ratio"
 
 
 class Pace(Callback):
-    """Stop after the timed batches, and note their rate and how often the processor waited for the GPU."""
+    """Stop after the timed batches, and note their rate."""
 
     order = 200
 

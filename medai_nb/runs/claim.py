@@ -62,6 +62,6 @@ def _differences(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
         before, now = old.get(name), new.get(name)
         if isinstance(before, dict) and isinstance(now, dict):
             names += _differences(before, now)
-        elif before != now and (before or now):
+        elif before != now and (name in old or now):
             names.append(name)
     return list(dict.fromkeys(names))

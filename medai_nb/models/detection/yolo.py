@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from medai_nb.io.boxes import iou
+from medai_nb.io.boxes import area, iou
 from medai_nb.models.detection.matching import around, best_claims, cell_centres, centres, complete_iou_loss, sizes
 from medai_nb.presets.detectors import Design
 
@@ -28,7 +28,7 @@ class YoloHead(nn.Module):
 
     def adapt(self, boxes: Tensor) -> None:
         """Make the anchors the typical sizes of these boxes, from the smallest to the largest."""
-        shapes = sizes(boxes)[sizes(boxes).prod(-1).argsort()].log()
+        shapes = sizes(boxes)[area(boxes).argsort()].log()
         if len(shapes) >= (count := self.anchors.numel() // 2):
             typical = torch.stack([part.mean(0).exp() for part in shapes.tensor_split(count)])
             self.anchors.copy_(typical.view_as(self.anchors))
