@@ -62,6 +62,7 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                'medai_nb.food.hidden_layer_head': ('food.html#hidden_layer_head', 'medai_nb/food.py'),
                                'medai_nb.food.lean_on_background': ('food.html#lean_on_background', 'medai_nb/food.py'),
                                'medai_nb.food.members_one_by_one': ('food.html#members_one_by_one', 'medai_nb/food.py'),
+                               'medai_nb.food.one_channel': ('food.html#one_channel', 'medai_nb/food.py'),
                                'medai_nb.food.plain_lime': ('food.html#plain_lime', 'medai_nb/food.py'),
                                'medai_nb.food.plot_deletion': ('food.html#plot_deletion', 'medai_nb/food.py'),
                                'medai_nb.food.read_data': ('food.html#read_data', 'medai_nb/food.py'),

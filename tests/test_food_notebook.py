@@ -24,8 +24,9 @@ def data(run, run_notebook):
 
 def test_the_demo_learns_and_its_planted_shortcut_is_found(run):
     scores = json.loads((run / "metrics.json").read_text())
-    assert scores["accuracy"]["low"] > 0.7
-    assert scores["accuracy_background_only"]["low"] > 2 / 6  # twice chance
+    assert scores["accuracy"]["low"] > 0.6
+    assert scores["gain_over_best_member"]["low"] > 0.05  # each member sees one colour channel
+    assert scores["accuracy_background_only"]["low"] > 1.5 / 6  # chance is a sixth
     assert "(the true region)" in (run / "report.html").read_text()
 
 
@@ -46,4 +47,4 @@ def test_the_explain_command(run, data, tmp_path, capsys):
 
 def test_the_commands(run, data, tmp_path):
     write_demo(tmp_path / "other", per_class=8, test_per_class=1, seed=1)
-    assert assert_commands_work(run, data, data / "test", tmp_path / "other", "accuracy", tmp_path)["accuracy"] > 0.7
+    assert assert_commands_work(run, data, data / "test", tmp_path / "other", "accuracy", tmp_path)["accuracy"] > 0.6

@@ -19,17 +19,22 @@ def _family(archs: dict[str, str], **shared: Any) -> tuple[FoodMember, ...]:
 
 
 _HEAD: dict[str, Any] = {"hidden": 512, "dropout": 0.3, "l2": 1e-4}
+_DEMO: dict[str, Any] = _HEAD | {
+    "hidden": 64,
+    "dropout": 0.1,
+    "pretrained": False,
+    "image_size": 64,
+    "head_epochs": 1,
+    "epochs": 6,
+    "lr": 6e-3,
+    "batch_size": 16,
+}
 
 PRESETS = {
-    "demo": _family(
-        {"efficientnet": "test_efficientnet", "byobnet": "test_byobnet", "resnet": "test_resnet"},
-        **_HEAD | {"hidden": 64, "dropout": 0.1},
-        pretrained=False,
-        image_size=64,
-        head_epochs=1,
-        epochs=6,
-        lr=6e-3,
-        batch_size=16,
+    # Each sees one colour channel, so that they err on different photos.
+    "demo": tuple(
+        FoodMember(name=name, arch=f"test_{name}", preprocess=channel, **_DEMO)
+        for name, channel in (("efficientnet", "red"), ("byobnet", "green"), ("resnet", "blue"))
     ),
     "fast": _family(
         {"dino_small": DINO_SMALL, "dino_base": DINO_BASE, "convnext": CONVNEXT},
