@@ -261,10 +261,10 @@ def weigh_claims(task: ImageTask, settings: Any, oof: OutOfFold, answers: pd.Dat
     ensemble, likeliest = kappa(oof.truth, answers["prediction"]), answers.filter(regex="^p_").to_numpy().argmax(1)
     alone = {name: task.cross_fit(oof.only(name), sensitivity=settings.sensitivity)[0] for name in oof.complete}
     score = {name: kappa(oof.truth, table["prediction"]) for name, table in alone.items()}
-    plain = {(m.arch, m.labels): m.name for m in settings.ensemble if m.preprocess == "none" and m.name in score}
+    plain = [m for m in settings.ensemble if (m.preprocess, m.labels) == ("none", "ordinal") and m.name in score]
     pairs = {"thresholds over likeliest grade": (ensemble, kappa(oof.truth, likeliest))}
     for member in (member for member in settings.ensemble if member.name in score):
-        rival = plain.get((member.arch, "ordinal"), member.name)
+        rival = next((m.name for m in plain if m.arch == member.arch), member.name)
         if member.labels == "softmax" and rival != member.name:
             pairs["ordinal over softmax"] = score[rival], score[member.name]
         elif rival != member.name:

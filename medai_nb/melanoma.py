@@ -368,7 +368,7 @@ def summarise_lesions(task: ImageTask, run: Training, members: list[SavedMember]
     flagged = (answers["suspect_melanoma"] | answers["suspect_malignant"]).to_numpy()
     skin_types, malignant = data.cases["skin_type"].to_numpy()[oof.rows], np.isin(data.classes, MALIGNANT)[oof.truth]
     fitted["validated_skin_types"] = validated_skin_types(skin_types, malignant, flagged)
-    fitted["gate"], turned_away = score_gate(data, oof, used)
+    fitted["gate"], turned_away = score_gate(data, oof, [one for one in used if fitted["weights"][one.name]])
     scores, (heads, gains) = task.estimate(oof, answers, fitted), compare_heads(run, OutOfFold.gather(members, data))
     scores |= scores_at(run.settings.prevalence, scores) | heads | turned_away
     scores |= {f"gain_{claim.replace(' ', '_')}": score for claim, score in gains.items()}

@@ -87,7 +87,7 @@ class Settings(BaseModel, Generic[AnyMember]):
 
     data_dir: Text = ""
     out_dir: Text = ""
-    preset: Annotated[Literal["demo", "fast", "writeup"], LowerCase]
+    preset: Annotated[Literal["demo", "fast", "best", "writeup"], LowerCase]
     fold: Annotated[tuple[int, ...] | None, BeforeValidator(_parse_folds)] = (0,)
     members: Names = ("all",)
     id_column: str = ""

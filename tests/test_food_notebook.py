@@ -41,6 +41,8 @@ def test_the_explain_command(run, data, tmp_path, capsys):
     assert main(command) == 0
     assert "salad (demo model)" in capsys.readouterr().out
     assert Image.open(tmp_path / "why.png").format == "PNG"
+    assert main([*command, "--lime"]) == 0
+    assert "stability" in capsys.readouterr().out
     assert main([*command, "--label", "piza"]) == 1
     assert "Did you mean 'pizza'?" in capsys.readouterr().err
 

@@ -288,11 +288,11 @@ def test_a_number_is_learnt_scored_and_predicted(tmp_path):
     ("notebook", "parameters", "names"),
     [
         ("your_data", {"arch": "resnet18", "frozen": "false"}, ["resnet18"]),
-        ("your_data", {"arch": "resnet18.a1_in1k"}, ["resnet18", "resnet18_224"]),
+        ("your_data", {"arch": "resnet18.a1_in1k"}, ["resnet18", "resnet18_ridge", "resnet18_attention"]),
         ("your_data", {"preset": "writeup", "members": "b3", "arch": "resnet18"}, ["resnet18_448"]),
-        ("your_data", {"views": 4, "preprocess": "CLAHE"}, ["detail", "whole"]),
-        ("aptos", {"preprocess": "blur"}, ["vit_small_patch14_dinov2", "vit_small_patch14_dinov2_softmax"]),
-        ("melanoma", {"arch": "resnet18", "views": 2}, ["resnet18", "resnet18_no_metadata"]),
+        ("your_data", {"views": 4, "preprocess": "CLAHE"}, ["detail", "ridge", "attention"]),
+        ("aptos", {"preset": "demo", "preprocess": "blur"}, ["test_resnet", "test_resnet_softmax"]),
+        ("melanoma", {"arch": "resnet18", "views": 2}, ["resnet18", "resnet18_ridge", "resnet18_no_metadata"]),
         ("rsna_pe", {"arch": "resnet34", "layers": 3}, ["resnet34"]),
     ],
 )

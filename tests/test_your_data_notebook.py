@@ -129,8 +129,8 @@ def test_size_and_shape_on_black_are_learnt_and_the_report_says_what_happened(tm
     assert values(tmp_path / "run" / "metrics.json")["accuracy"] > 0.9
     page, epochs = (tmp_path / "run" / "report.html").read_text(), len(table(next(tmp_path.rglob("history.csv"))))
     assert f"<td>epochs</td><td>{epochs}</td></tr>" in page
-    assert epochs != 30
-    assert "whole" not in page.partition("as they were trained")[2]
+    assert epochs != 20
+    assert "attention" not in page.partition("as they were trained")[2]
     assert "trained on its patient" not in page
     assert page.count("shortcut AUC") == 1
 

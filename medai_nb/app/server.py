@@ -94,7 +94,7 @@ def create_app(run_dir: str | Path, token: str = "", task: TaskLike | None = Non
 
     @app.post("/api/explain", openapi_extra=IMAGE_BODY, response_class=Response)
     async def explain(body: Body, metadata: Metadata) -> Response:
-        """A JPEG that shows, by LIME, which regions speak for the likeliest class. It can take a minute."""
+        """A JPEG that shows which regions speak for the predicted class."""
         picture = await on(explaining, lambda: model.explain(Upload.of(body), **as_options(metadata)).plot().encode())
         return Response(picture, media_type="image/jpeg")
 

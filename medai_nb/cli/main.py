@@ -205,7 +205,7 @@ def _add_explain(commands: Any) -> None:
         return f"Wrote {output}. " + explanation.caption().replace("\n", "; ")
 
     parser = _command(
-        commands, "explain", "draw which regions of an image speak for its class (LIME)", "my_run a.jpg -o why.png"
+        commands, "explain", "draw which regions of an image speak for its class", "my_run a.jpg -o why.png"
     )
     parser.add_argument("run", type=Path, metavar="RUN", help="a run folder of an image classifier")
     parser.add_argument("image", type=Path, metavar="IMAGE")
@@ -213,6 +213,7 @@ def _add_explain(commands: Any) -> None:
     parser.add_argument("--label", help="the class to explain (default: the predicted one)")
     parser.add_argument("--seed", type=int, default=0, help="the same seed gives the same picture (0)")
     _add_task(parser)
+    parser.add_argument("--lime", action="store_true", help="use LIME, which is far slower than the heat map")
     parser.set_defaults(command=explain)
 
 

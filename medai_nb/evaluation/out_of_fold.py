@@ -10,6 +10,8 @@ from medai_nb.data.dataset import Images
 from medai_nb.evaluation.metrics import chance_of_truth
 from medai_nb.models.saved import SavedMember
 
+LEAST_SHARE = 0.1  # of an equal weight
+
 
 def blend(probabilities: Mapping[str, np.ndarray], weights: Mapping[str, float] | None = None) -> np.ndarray:
     """The weighted mean of the members that have a row (NaN marks those that do not); equal weights by default."""
@@ -83,7 +85,10 @@ class OutOfFold:
 
 
 def fit_weights(oof: OutOfFold) -> dict[str, float]:
-    """Weights that sum to 1 and make the blend's log loss least. Equal, if members cannot be compared row by row."""
+    """Weights that sum to 1 and make the blend's log loss least. Equal, if members cannot be compared row by row.
+
+    A member that earns next to nothing gets none, and so is not run at prediction.
+    """
     weights = np.full(len(oof.members), 1 / len(oof.members))
     if len(oof.complete) == len(oof.members):
         right = np.array([chance_of_truth(member, oof.truth) for member in oof.members.values()]) + 1e-9
@@ -92,4 +97,6 @@ def fit_weights(oof: OutOfFold) -> dict[str, float]:
             # One imagined row for each member keeps the weights near equal when there are few real ones.
             credit = weights * (right / (weights @ right)).sum(1) + 1
             weights = credit / credit.sum()
+        weights[weights < LEAST_SHARE / len(weights)] = 0
+        weights /= weights.sum()
     return dict(zip(oof.members, weights.tolist(), strict=True))

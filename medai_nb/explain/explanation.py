@@ -1,5 +1,6 @@
-"""A LIME explanation, with the figures that say how far to trust it."""
+"""An explanation by segments, with the figures that say how far to trust it."""
 
+import math
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from medai_nb.report.figures import Picture
 
 POOR_FIT, POOR_STABILITY, FEWEST_SEGMENTS, LEAST_EFFECT = 0.4, 0.8, 8, 0.002
+LEAST_LOST = 0.02
 FOR, AGAINST = (0, 114, 255), (255, 130, 0)  # blue and orange stay apart for colour-blind readers
 
 
@@ -21,8 +23,9 @@ FOR, AGAINST = (0, 114, 255), (255, 130, 0)  # blue and orange stay apart for co
 class Explanation:
     """`weights[n]` is how much showing segment n adds to the probability of `label`.
 
-    `fit` is the R squared of that linear account, and `stability` the correlation to expect with another seed's
-    weights. `hidden` is the image with every segment hidden, and `calls` the number of images that the model saw.
+    `hidden` is the image with every segment hidden, and `calls` the number of images that the model saw.
+    From LIME, `fit` is the R squared of that linear account, and `stability` the correlation to expect with another
+    seed's weights. From a heat map, `lost` is the share of the probability that goes with the best quarter hidden.
     """
 
     image: np.ndarray
@@ -31,9 +34,10 @@ class Explanation:
     weights: np.ndarray
     label: int
     probability: float
-    fit: float
-    stability: float
     calls: int
+    fit: float = math.nan
+    stability: float = math.nan
+    lost: float = math.nan
     name: str = ""
 
     def __repr__(self) -> str:
@@ -46,6 +50,7 @@ class Explanation:
             "no region matters": np.abs(self.weights).max() < LEAST_EFFECT,
             "poor fit": self.fit < POOR_FIT,
             "unstable": self.stability < POOR_STABILITY,
+            "the answer stands without it": self.lost < LEAST_LOST,
         }
         return [doubt for doubt, found in checks.items() if found]
 
@@ -57,7 +62,10 @@ class Explanation:
     def caption(self) -> str:
         warning = "\n" + textwrap.fill(f"Do not trust: {', '.join(self.doubts)}", 34) if self.doubts else ""
         what = self.name or f"class {self.label}"
-        return f"{what}: {self.probability:.0%}\nfit {self.fit:.2f}, stability {self.stability:.2f}{warning}"
+        check = f"fit {self.fit:.2f}, stability {self.stability:.2f}"
+        if not math.isnan(self.lost):
+            check = f"bluest quarter hidden: {-self.lost:+z.0%}"
+        return f"{what}: {self.probability:.0%}\n{check}{warning}"
 
     def draw(self, axis: Any, heading: str = "") -> None:
         """The image in grey, tinted blue where it speaks for the label and orange where against."""

@@ -39,20 +39,29 @@ class HeldOutMembers:
         return self.data.cases["id"].iat[row] in self.fold_of
 
     def read(self, row: int, images: np.ndarray) -> dict[str, np.ndarray]:
-        case = self.data.cases.iloc[[row] * len(images)]
-        fold = self.fold_of[case["id"].iat[0]]
-        own = [member for member in self.members if member.fold == fold]
-        stamps = [(member.folder, member.stamp) for member in own]
+        case, fold = self.data.cases.iloc[[row] * len(images)], self.fold_of[self.data.cases["id"].iat[row]]
+        stamps = [(member.folder, member.stamp) for member in self.members if member.fold == fold]
         key = fingerprint(stamps, images, case[self.data.metadata], self.run.device.kind)
 
         def ask() -> dict[str, list[float]]:
-            if fold not in self._loaded:
-                self._loaded = {fold: self.task.classifiers(self.task.load(own, {}, self.run.device))}
-            classifier, ensemble = self._loaded[fold]
+            classifier, ensemble = self._members_of(fold)
             return {name: rows.tolist() for name, rows in classifier.run_members(ensemble, images, case)[0].items()}
 
         answers = remembered_json(self.data.images.machine.cache / "answers" / key, ask)
         return {name: np.array(rows) for name, rows in answers.items()}
+
+    def _members_of(self, fold: int) -> tuple[Any, Ensemble]:
+        if fold not in self._loaded:
+            own = [member for member in self.members if member.fold == fold]
+            self._loaded = {fold: self.task.classifiers(self.task.load(own, {}, self.run.device))}
+        return self._loaded[fold]
+
+    def heat_map(self, row: int, label: int) -> Explanation:
+        from medai_nb.explain.heat_map import heat_map
+
+        case = self.data.cases.iloc[[row]]
+        found = heat_map(*self._members_of(self.fold_of[case["id"].iat[0]]), self.data.images.row(row), case, label)
+        return replace(found, name=self.data.classes[label])
 
     def blended(self, row: int, weights: Mapping[str, float] | None, images: np.ndarray) -> np.ndarray:
         return blend(self.read(row, images), weights)
@@ -75,12 +84,12 @@ def right_and_wrong(data: Images, oof: OutOfFold, probabilities: np.ndarray, cou
 
 
 def explanation_section(task: Task, run: Training, members: Sequence[SavedMember], oof: OutOfFold) -> Section:
-    """LIME for one right and one wrong prediction of the first member; the whole ensemble would take minutes."""
+    """Heat maps for one right and one wrong prediction of the first member."""
     name = members[0].name
     held_out = HeldOutMembers(task, [member for member in members if member.name == name], run)
     rows = [
-        (f"labelled {run.data.names[row]}", [(name, held_out.explain(row, given))])
+        (f"labelled {run.data.names[row]}", [(name, held_out.heat_map(row, given))])
         for row, given in right_and_wrong(run.data, oof, oof.members[name])
     ]
-    text = "LIME on validation images, for the class that the first member chose: right, then wrong if it ever was."
+    text = "Heat maps of validation images, for the first member's answer: right, then wrong if it ever was."
     return Section("Explanations", text, plot_explanations(rows) if rows else None)

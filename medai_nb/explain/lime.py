@@ -97,10 +97,14 @@ def _ask(
     return np.concatenate(answers)
 
 
-def _way_to_hide(predict: Predict, image: np.ndarray, segments: np.ndarray, label: int, whole: float) -> np.ndarray:
-    ways = [mean_colours(image, segments), mean_colours(image, np.zeros_like(segments))]
-    own_colours, one_colour = whole - np.asarray(predict(np.stack(ways)), float)[:, label]
-    return ways[int(abs(one_colour) > 2 * abs(own_colours))]
+def ways_to_hide(image: np.ndarray, segments: np.ndarray) -> np.ndarray:
+    """The image with each segment in its own mean colour, and all in one."""
+    return np.stack([mean_colours(image, segments), mean_colours(image, np.zeros_like(segments))])
+
+
+def way_to_hide(lost_in_own_colours: float, lost_in_one_colour: float) -> int:
+    """Which of those to use. A segment's own colour hides nothing from a model that goes by colour."""
+    return int(abs(lost_in_one_colour) > 2 * abs(lost_in_own_colours))
 
 
 POOL, ROUND, STABLE = 8192, 64, 0.99
@@ -136,7 +140,8 @@ def explain(
     label = int(whole.argmax()) if label is None else label
     if not 0 <= label < len(whole):
         raise ValueError(f"label is a class number from 0 to {len(whole) - 1}.")
-    hidden, budget = _way_to_hide(predict, image, segments, label, whole[label]), max_calls - 3
+    ways, budget = ways_to_hide(image, segments), max_calls - 3
+    hidden = ways[way_to_hide(*whole[label] - np.asarray(predict(ways), float)[:, label])]
     block = len(mask_block(count, rng))
     masks = np.concatenate([mask_block(count, rng) for _ in range(math.ceil(POOL / block))])
     asked, answers, chosen = np.empty(0, int), np.empty(0), np.arange(min(max(block, 2 * ROUND), budget))
@@ -153,7 +158,7 @@ def explain(
         interest[asked] = 0
         chosen = rng.choice(len(masks), room, replace=False, p=interest / interest.sum())
     weights, fit = fit_surrogate(masks, guesses, doubts)
-    return Explanation(image, hidden, segments, weights, label, float(whole[label]), fit, stability, len(asked) + 3)
+    return Explanation(image, hidden, segments, weights, label, float(whole[label]), len(asked) + 3, fit, stability)
 
 
 def _checked(image: np.ndarray, segments: np.ndarray | None, max_calls: int) -> tuple[np.ndarray, np.ndarray]:

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal
 from pydantic import Field
 
 from medai_nb.parameters import Folders, Settings
-from medai_nb.presets.classifiers import DINO_SMALL, FROZEN, ClassifierMember
+from medai_nb.presets.classifiers import DINO_SMALL, FROZEN, ClassifierMember, with_heads
 
 PREPROCESSORS = ("none", "blur", "clahe", "clahe_l")
 
@@ -32,7 +32,13 @@ PRESETS = {
     "demo": _with_softmax_twin(
         _grid({"tiny": "test_resnet"}, pretrained=False, image_size=96, head_epochs=1, epochs=7, lr=6e-3, batch_size=16)
     ),
-    "fast": _with_softmax_twin(_grid({"dino": DINO_SMALL}, image_size=336, **FROZEN)),
+    "fast": _with_softmax_twin(
+        with_heads(
+            AptosMember(name="dino_none", arch=DINO_SMALL, image_size=294, **FROZEN | {"epochs": 20}),
+            "ridge",
+            "attention",
+        )
+    ),
     # The write-up gives no rates or batch sizes: those are our choice.
     "writeup": _with_softmax_twin(
         _grid(

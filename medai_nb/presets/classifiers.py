@@ -1,10 +1,11 @@
 """What the image classification notebooks' members have in common."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 
+from medai_nb.errors import SettingsError
 from medai_nb.machine import LowerCase
 from medai_nb.members import Member
 
@@ -17,6 +18,8 @@ class ClassifierMember(Member):
     preprocess: Annotated[str, LowerCase] = "none"
     frozen: bool = False  # compute the backbone's features once for all folds, and train only a head on them
     pooling: Annotated[Literal["mean_max", "summary", "deep"], LowerCase] = "mean_max"
+    ridge: bool = False  # in place of the task's head, a linear one that is solved in closed form; needs `frozen`
+    attention: bool = False  # the head learns which places to read, in place of the pooling
     views: Annotated[int, Field(ge=1, le=8)] = 1  # flips and transposes averaged at prediction: 1, 2 (mirror), 4 or 8
     head_epochs: NonNegativeInt = 0  # before `epochs`, with the backbone held still
     backbone_lr: PositiveFloat = 1.0  # as a share of `lr`
@@ -27,13 +30,19 @@ class ClassifierMember(Member):
     def changed(self, parameters: Mapping[str, Any]) -> Self:
         """A head's learning rate would wreck a backbone, so changing `frozen` brings the settings that go with it."""
         member = super().changed(parameters)
-        if member.frozen == self.frozen:
-            return member
-        return super().changed({**(FROZEN | {"head_epochs": 0} if member.frozen else FINE_TUNED), **parameters})
+        if member.frozen != self.frozen:
+            member = super().changed({**(FROZEN | {"head_epochs": 0} if member.frozen else FINE_TUNED), **parameters})
+        if member.ridge and (member.attention or not member.frozen):
+            raise SettingsError("A ridge head reads frozen, pooled features. Set frozen true and attention false.")
+        return member
 
+
+AnyClassifier = TypeVar("AnyClassifier", bound=ClassifierMember)
 
 FINE_TUNED: dict[str, Any] = {
     "pooling": "mean_max",
+    "ridge": False,
+    "attention": False,
     "image_size": 224,
     "head_epochs": 1,
     "epochs": 8,
@@ -51,3 +60,8 @@ FROZEN: dict[str, Any] = {
     "weight_decay": 0.1,
     "batch_size": 64,
 }
+
+
+def with_heads(first: AnyClassifier, *kinds: str) -> tuple[AnyClassifier, ...]:
+    """A frozen member, and a copy for each other kind of head, "ridge" or "attention". They share one backbone."""
+    return first, *(first.model_copy(update={"name": kind, kind: True}) for kind in kinds)

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from pydantic import NonNegativeFloat, NonNegativeInt
 
 from medai_nb.parameters import Settings
-from medai_nb.presets.classifiers import CONVNEXT, DINO_BASE, DINO_SMALL, FROZEN, ClassifierMember
+from medai_nb.presets.classifiers import CONVNEXT, DINO_BASE, DINO_SMALL, FROZEN, ClassifierMember, with_heads
 
 
 class FoodMember(ClassifierMember):
@@ -36,7 +36,8 @@ PRESETS = {
         FoodMember(name=name, arch=f"test_{name}", preprocess=channel, **_DEMO)
         for name, channel in (("efficientnet", "red"), ("byobnet", "green"), ("resnet", "blue"))
     ),
-    "fast": _family(
+    "fast": with_heads(FoodMember(name="dino_small", arch=DINO_SMALL, image_size=224, **FROZEN), "ridge"),
+    "best": _family(
         {"dino_small": DINO_SMALL, "dino_base": DINO_BASE, "convnext": CONVNEXT},
         image_size=224,
         **FROZEN | {"pooling": "summary"},

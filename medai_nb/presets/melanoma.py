@@ -7,7 +7,7 @@ from pydantic import Field
 
 from medai_nb.machine import LowerCase
 from medai_nb.parameters import Folders, Settings
-from medai_nb.presets.classifiers import DINO_BASE, DINO_SMALL, FROZEN, ClassifierMember
+from medai_nb.presets.classifiers import DINO_SMALL, FROZEN, ClassifierMember, with_heads
 
 
 class MelanomaMember(ClassifierMember):
@@ -27,8 +27,7 @@ PRESETS = {
         MelanomaMember(name="small", image_size=64, **_DEMO), MelanomaMember(name="large", image_size=96, **_DEMO)
     ),
     "fast": _with_image_only_twin(
-        MelanomaMember(name="dino_small", arch=DINO_SMALL, image_size=224, views=4, **FROZEN),
-        MelanomaMember(name="dino_base", arch=DINO_BASE, image_size=224, views=2, **FROZEN),
+        *with_heads(MelanomaMember(name="dino_small", arch=DINO_SMALL, image_size=224, views=2, **FROZEN), "ridge")
     ),
     # The write-up says only "EfficientNets of several sizes". These four span the range of Ha et al.'s ensemble.
     "writeup": tuple(

@@ -8,21 +8,19 @@ from pydantic import Field
 from medai_nb.errors import SettingsError
 from medai_nb.machine import LowerCase
 from medai_nb.parameters import Names, Settings
-from medai_nb.presets.classifiers import CONVNEXT, DINO_BASE, DINO_SMALL, FROZEN, ClassifierMember
+from medai_nb.presets.classifiers import CONVNEXT, DINO_SMALL, FROZEN, ClassifierMember, with_heads
 
 QUESTIONS = ("auto", "classes", "ordinal", "multilabel", "regression")  # the values of the parameter `task`
 
 _DEMO: dict[str, Any] = {"pretrained": False, "image_size": 64, "epochs": 12, "lr": 6e-3, "batch_size": 16}
 _TUNED: dict[str, Any] = {"head_epochs": 2, "epochs": 12, "lr": 1e-3, "batch_size": 16, "dropout": 0.3}
 
-_SUMMARY: dict[str, Any] = FROZEN | {"pooling": "summary"}
-
 PRESETS = {
     "demo": (ClassifierMember(name="resnet", arch="test_resnet", **_DEMO),),
-    # One member for small details, and one for the picture as a whole. The blend finds out which the task needs.
-    "fast": (
-        ClassifierMember(name="detail", arch=DINO_SMALL, image_size=336, **FROZEN),
-        ClassifierMember(name="whole", arch=DINO_BASE, image_size=224, **_SUMMARY),
+    "fast": with_heads(
+        ClassifierMember(name="detail", arch=DINO_SMALL, image_size=252, **FROZEN | {"epochs": 20}),
+        "ridge",
+        "attention",
     ),
     # There is no write-up for your data. This is what the five have in common: fine-tuned networks of two families.
     "writeup": (

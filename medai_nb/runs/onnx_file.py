@@ -30,20 +30,24 @@ class _Graph(nn.Module):
     def __init__(self, ensemble: Ensemble, routes: list[list[str]], inputs: list[str]):
         super().__init__()
         self.networks = nn.ModuleList(model for *_, model in ensemble.members)
+        # The backbones are told apart here, since the tracer wraps a shared one anew for each member.
         self.plan = [
-            (name, spec["views"], route) for (name, _, spec, _), route in zip(ensemble.members, routes, strict=True)
+            (name, id(model.backbone), spec["views"], route)
+            for (name, _, spec, model), route in zip(ensemble.members, routes, strict=True)
         ]
         self.inputs = inputs
 
     def forward(self, tensors: list[Tensor]) -> tuple[Tensor, ...]:
         given, features, logits = dict(zip(self.inputs, tensors, strict=True)), {}, {}  # type: ignore[var-annotated]
-        for network, (name, views, (image, *metadata)) in zip(self.networks, self.plan, strict=True):
+        for network, (name, backbone, views, (image, *metadata)) in zip(self.networks, self.plan, strict=True):
             model: Any = network
-            if (source := (id(model.backbone), image, views)) not in features:
-                # The views are one batch, since tracing a large backbone takes a minute each time.
+            if (source := (backbone, image, views)) not in features:
+                # The views are one batch, so that the backbone is traced once.
                 batch = torch.cat([view(channels_first(given[image]), number) for number in range(views)])
                 features[source] = model.backbone(batch).unflatten(0, (views, -1))
-            answers = [model.head(of_view, *map(given.get, metadata)) for of_view in features[source].unbind()]
+            answers = [
+                model.head(one[:, model.columns], *map(given.get, metadata)) for one in features[source].unbind()
+            ]
             logits[name] = [*logits.get(name, []), *answers]
         return tuple(torch.stack(answers, dim=1) for answers in logits.values())
 

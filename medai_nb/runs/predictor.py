@@ -61,9 +61,20 @@ class Predictor:
             raise SettingsError(f"A run of {self.run.kind} takes no --{name}.")
 
     def explain(
-        self, image: Any, metadata: pd.DataFrame | None = None, *, label: str | None = None, seed: int = 0
+        self,
+        image: Any,
+        metadata: pd.DataFrame | None = None,
+        *,
+        label: str | None = None,
+        lime: bool = False,
+        seed: int = 0,
     ) -> Explanation:
-        """LIME for the class `label` of one image: by default the class that `predict` gives it."""
+        """A heat map for the class `label` of one image: by default the class that `predict` gives it.
+
+        `lime` uses LIME, which takes about a hundred times as long, and whose masks follow `seed`.
+        """
+        from medai_nb.explain.heat_map import heat_map
+
         classifier, ensemble = self.task.classifiers(self.ensemble)
         (name, *others), (file, *_) = find_images(image)
         if others:
@@ -86,8 +97,14 @@ class Predictor:
             return blend(members, ensemble.fitted["weights"])
 
         square = read_resized(file, classifier.resize_for(spec), spec["frame_size"], levels_of(spec))
-        found = explain(probabilities, square, classes.index(label), seed)
-        return replace(found, name=f"{label} (demo model)" if self.run.demo else label)
+        number = classes.index(label)
+        found = (
+            explain(probabilities, square, number, seed)
+            if lime
+            else heat_map(classifier, ensemble, square, case, number)
+        )
+        name = f"{label} (demo model)" if self.run.demo else label
+        return replace(found, name=name, probability=float(answer.get(f"p_{label}", found.probability)))
 
     # Labelled data. Outputs and answers are indexed by the row of the data.
 

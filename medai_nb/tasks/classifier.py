@@ -26,7 +26,7 @@ if TYPE_CHECKING:  # torch loads only once a network is needed
     from medai_nb.training.learner import MemberLearner
 
 WATCHED = 256  # validation images per epoch
-SAVED_SETTINGS = {"arch", "image_size", "preprocess", "frozen", "pooling", "views", "dropout"}
+SAVED_SETTINGS = {"arch", "image_size", "preprocess", "frozen", "pooling", "views", "dropout", "ridge", "attention"}
 
 
 class ImageClassifier(KeyedByUse):
@@ -50,6 +50,9 @@ class ImageClassifier(KeyedByUse):
         data = job.data
         spec = job.member.model_dump(include=SAVED_SETTINGS)
         spec |= {"frame_size": data.side, "levels": data.levels, "classes": data.classes}
+        # Frozen members of one network share its features, so all of them compute the grid if one reads it.
+        sharing = [one for one in job.settings.ensemble if one.arch == spec["arch"]] if spec["frozen"] else [job.member]
+        spec["grid"] = any(getattr(one, "attention", False) for one in sharing)
         if job.warm_start:
             spec["arch"] = job.warm_start.spec["arch"]
         return spec | {"n_outputs": len(data.classes)}
@@ -59,10 +62,7 @@ class ImageClassifier(KeyedByUse):
 
         `spec["pretrained"]` is false when saved weights are about to be loaded.
         """
-        from medai_nb.models.classifiers import Classifier
-
-        backbone = _backbone(spec)
-        return Classifier(backbone, self.head(backbone.width, spec))
+        return self._with_head(_backbone(spec), spec)
 
     def head(self, width: int, spec: Spec) -> "nn.Module":
         """From `width` features, and what `encode_metadata` gives, to `spec["n_outputs"]` logits."""
@@ -114,7 +114,7 @@ class ImageClassifier(KeyedByUse):
 
         def load(rows: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
             if member.frozen:
-                features = inputs[rows, rng.integers(member.views, size=len(rows))].astype(np.float32)
+                features = inputs[rows, rng.integers(member.views, size=len(rows)), model.columns]
                 return features, *(part[rows] for part in metadata), *self.targets(data, rows, spec)
             # MixUp blends every input with weights that are shaped for images, so the metadata get as many axes.
             return inputs[rows], *(part[rows, :, None, None] for part in metadata), *self.targets(data, rows, spec)
@@ -125,7 +125,9 @@ class ImageClassifier(KeyedByUse):
 
         loss = Loss(lambda *batch: self.loss(*batch, spec=spec) + self.penalty(model, spec), activation, data.likeliest)
         train, valid = (ImageLoader(rows, load, data, bs=member.batch_size) for rows in (job.train, _scored(job)))
-        if not member.frozen:
+        if member.frozen:
+            train.after_batch = valid.after_batch = lambda batch: (batch[0].float(), *batch[1:])
+        else:
             train.after_batch = lambda batch: self.augment(channels_first(batch[0]), *batch[1:], spec=spec)
             valid.after_batch = lambda batch: (channels_first(batch[0]), *batch[1:])
         learning, where = (model.head, job.in_float32()) if member.frozen else (model, job)
@@ -140,7 +142,7 @@ class ImageClassifier(KeyedByUse):
         from medai_nb.training.learner import train_resumably
 
         learn, rows = self.learner(job), _scored(job)
-        history = train_resumably(learn, job, self.fit, WATCHED)
+        history = self._solve(learn, job) if job.member.ridge else train_resumably(learn, job, self.fit, WATCHED)
         model, spec, cases = learn.network, learn.spec, job.data.cases.iloc[rows]
 
         def features_of(part: range) -> np.ndarray:
@@ -155,6 +157,18 @@ class ImageClassifier(KeyedByUse):
         oof["novelty"] = novelty(model, features, job.device)
         epochs = max(len(history) - job.member.head_epochs, 0)
         return Trained(model, spec, history, oof, "backbone." if spec["frozen"] else "", {"epochs": epochs})
+
+    def _solve(self, learn: "MemberLearner", job: "Job") -> pd.DataFrame:
+        """Fit a ridge head. That takes no epochs, so its history is empty."""
+        from medai_nb.training.jobs import NO_HISTORY
+        from medai_nb.training.ridge import fit_ridge_head
+
+        def features_of(places: np.ndarray) -> np.ndarray:
+            return learn.inputs[job.train[places], :, learn.network.columns].mean(1, dtype=np.float32)
+
+        (targets,), groups = self.targets(job.data, job.train, learn.spec), job.data.cases["group"].to_numpy()
+        fit_ridge_head(learn.model, features_of, targets, groups[job.train], partial(self.loss, spec=learn.spec))
+        return NO_HISTORY
 
     def _inputs(self, job: "Job", model: "Classifier", spec: Spec) -> Any:
         """By row: the preprocessed images or, for a frozen member, the features of their views."""
@@ -175,16 +189,23 @@ class ImageClassifier(KeyedByUse):
         """What learns is copied: if a task kept one network for all folds, it would train on their validation cases."""
         from medai_nb.models.classifiers import Classifier, WholeNetwork
 
-        model = (
-            Classifier(backbone, self.head(backbone.width, spec))
-            if backbone
-            else self.model({"pretrained": False} | spec)
-        )
+        model = self._with_head(backbone, spec) if backbone else self.model({"pretrained": False} | spec)
         if not spec["frozen"]:
             return deepcopy(model) if isinstance(model, Classifier) else WholeNetwork(deepcopy(model), spec)
         if not isinstance(model, Classifier):
             raise SettingsError("A `model` of your own has no backbone to freeze. Set frozen to False.")
-        return Classifier(model.backbone, deepcopy(model.head))
+        return Classifier(model.backbone, deepcopy(model.head), model.columns)
+
+    def _with_head(self, backbone: Any, spec: Spec) -> "Classifier":
+        from medai_nb.models.attention import AttentionHead
+        from medai_nb.models.classifiers import Classifier, RidgeHead
+
+        width = backbone.width
+        if spec.get("attention"):
+            head = AttentionHead(backbone.channels, lambda pooled: self.head(pooled, spec))
+            return Classifier(backbone, head, slice(width, None))
+        own = RidgeHead(width, spec["n_outputs"], spec) if spec.get("ridge") else self.head(width, spec)
+        return Classifier(backbone, own, slice(width))
 
     def resize_for(self, spec: Spec) -> Resize:
         """For a task whose earlier releases resized in another way."""
@@ -212,7 +233,8 @@ class ImageClassifier(KeyedByUse):
     ) -> np.ndarray:
         """The mean over the views. The head is small, so it always runs in float32."""
         metadata, exact = self.encode_metadata(table, spec), device.in_float32()
-        logits = [exact.infer(model.head, one.astype(np.float32), *metadata) for one in features.swapaxes(0, 1)]
+        views = features[..., model.columns].swapaxes(0, 1).copy()
+        logits = [exact.infer(lambda one, *rest: model.head(one.float(), *rest), view, *metadata) for view in views]
         return np.mean([self.decode(one.astype(float), spec) for one in logits], axis=0)
 
     def run_members(
@@ -249,7 +271,11 @@ class ImageClassifier(KeyedByUse):
 def novelty(model: "Classifier", features: np.ndarray, device: "Device") -> np.ndarray:
     """How unlike the training images each image is; 0 for a head that keeps no statistics of them."""
     measure: Any = next((part.novelty for part in model.head.modules() if hasattr(part, "novelty")), None)
-    return device.in_float32().infer(measure, features[:, 0]) if measure else np.zeros(len(features))
+    return (
+        device.in_float32().infer(measure, np.array(features[:, 0, model.columns]))
+        if measure
+        else np.zeros(len(features))
+    )
 
 
 def _scored(job: "Job") -> np.ndarray:
@@ -262,7 +288,7 @@ def _backbone(spec: Spec) -> "ImageFeatures":
 
     from medai_nb.models.classifiers import ImageFeatures
 
-    arguments = spec["arch"], spec["image_size"], spec["pooling"], spec["pretrained"]
+    arguments = spec["arch"], spec["image_size"], spec["pooling"], spec["pretrained"], spec.get("grid", False)
     if not spec["frozen"]:
         return ImageFeatures(*arguments)
     # The same network for every fold, so that they share its features. The job's random numbers are left alone.

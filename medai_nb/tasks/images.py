@@ -75,6 +75,8 @@ class ImageTask(ImageClassifier, Task):
         if "model" in self.replaced:
             own = {"frozen": False, "arch": type(self).__name__.lower()}
             own |= dict.fromkeys(self.settings_class.member_fields() & {"metadata"}, False)
+        if self.replaced & {"model", "head", "targets", "loss", "fit"}:  # a ridge head would go round those
+            own["ridge"] = False
         if self.replaced & {"model", "head"} and "metadata_columns" in self.settings_class.model_fields:
             own["metadata_columns"] = "none"
         settings = super().settings(**{**own, **self.defaults, **parameters})

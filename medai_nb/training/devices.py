@@ -4,12 +4,15 @@ import ctypes
 import os
 import platform
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
 
 from medai_nb import distributed
 from medai_nb.errors import SettingsError
@@ -53,8 +56,24 @@ class Device:
 
     def infer(self, function: Callable[..., Tensor], *arrays: np.ndarray) -> np.ndarray:
         """Call a network on NumPy arrays, without gradients, and return float32."""
-        with torch.inference_mode(), self.autocast():
+        with torch.inference_mode(), self.quickly():
             return function(*(torch.as_tensor(array).to(self.where) for array in arrays)).float().cpu().numpy()
+
+    def quickly(self) -> AbstractContextManager[Any]:
+        """The precision and kernels for a pass that needs no gradients."""
+        is_x86 = self.where.type == "cpu" and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+        in_use = is_x86 and self.dtype == torch.float32 and torch.backends.mkldnn.is_available()
+        return _LinearByOneDNN() if in_use else self.autocast()
+
+
+class _LinearByOneDNN(TorchFunctionMode):
+    """PyTorch leaves float32 linear layers to Intel's MKL, which is slow on AMD's processors. oneDNN suits both."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        # Only over an image's places: for one vector per image, setting oneDNN up takes longer than it saves.
+        if function is functional.linear and len(args) == 3 and args[0].ndim > 2 and args[0].dtype == torch.float32:
+            return torch.ops.mkldnn._linear_pointwise(*args, "none", [], "")
+        return function(*args, **kwargs or {})
 
 
 EXACT = Device(torch.device("cpu"), torch.float32)
