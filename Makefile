@@ -20,7 +20,7 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 
-# An hour on two cores. `make bench ONLY="box_fusion prediction"` runs some.
+# Hours on two cores. `make bench ONLY="box_fusion prediction"` runs some.
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks $(ONLY)
 

@@ -7,11 +7,22 @@ from importlib import import_module
 from pathlib import Path
 
 from benchmarks.common import Bench
+from benchmarks.results import record_speed
 from medai_nb.machine import read_machine
 from medai_nb.threads import thread_count
 from medai_nb.training.devices import choose_device
 
-NAMES = ("read_series", "box_fusion", "prediction", "explanations", "cascade", "large_photos", "training", "detection")
+NAMES = (
+    "defaults",
+    "read_series",
+    "box_fusion",
+    "prediction",
+    "explanations",
+    "cascade",
+    "large_photos",
+    "training",
+    "detection",
+)
 
 
 def main() -> None:
@@ -27,6 +38,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory(prefix="medai-bench-") as scratch:
             for row in import_module(f"benchmarks.{name}").compare(Bench(options.samples, Path(scratch))):
                 print(row, file=sys.stderr, flush=True)
+                record_speed(row)
                 rows.append(row)
     print("\n| Work | Peer | Peer's time | Ours | Ratio | Agreement |", "|---" * 6 + "|", *rows, sep="\n")
 

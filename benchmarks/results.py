@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from benchmarks.common import timed
+from benchmarks.common import Row, timed
 from medai_nb.machine import read_machine
 from medai_nb.training.devices import choose_device
 
@@ -46,6 +46,14 @@ def record(name: str, folder: Path, seconds: float) -> None:
     first_fold = sorted(folder.glob(f"fold{ensemble['folds'][0]}/*/history.csv"))
     curves = [pd.read_csv(file).assign(member=file.parent.name.rpartition("-")[0]) for file in first_fold]
     _replace_rows("curves", name, pd.concat(curves)[["member", "epoch", "train_loss", "valid_loss"]])
+
+
+def record_speed(row: Row) -> None:
+    """Put a row of `make bench` into speed.csv, in place of the last for that work and peer on such a processor."""
+    new = pd.DataFrame([row._asdict() | {"processor": _processor()}])
+    both = pd.concat(filter(len, [pd.read_csv(TABLES / "speed.csv"), new]))
+    both = both.drop_duplicates(["work", "peer", "processor"], keep="last")
+    both.to_csv(TABLES / "speed.csv", index=False, float_format="%.4g")
 
 
 def read_runs() -> pd.DataFrame:

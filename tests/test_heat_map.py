@@ -12,22 +12,22 @@ from medai_nb.models.classifiers import Classifier, ImageFeatures, WholeNetwork
 from medai_nb.tasks.base import Ensemble, Loaded
 from medai_nb.training.devices import EXACT
 
-SPEC = {"preprocess": "none", "image_size": 128, "n_outputs": 2, "views": 1, "frozen": False}
+SPEC = {"preprocess": "none", "image_size": 224, "n_outputs": 2, "views": 1, "frozen": False}
 CASE = pd.DataFrame(index=[0])
-SPOT = np.s_[16:48, 80:112]
+SPOT = np.s_[32:96, 128:192]
 
 
 def photo(with_spot=True):
-    image = np.random.default_rng(0).integers(110, 130, (128, 128, 3), np.uint8)
+    image = np.random.default_rng(0).integers(110, 130, (224, 224, 3), np.uint8)
     if with_spot:
-        image[SPOT] = np.random.default_rng(1).integers(256, size=(32, 32, 1))
+        image[SPOT] = np.random.default_rng(1).integers(256, size=(64, 64, 1))
     return image
 
 
 def spotter(pooling):
     """A network with random weights, and a head that tells the photo with the spot from the one without."""
     torch.manual_seed(0)
-    backbone = ImageFeatures("test_vit" if pooling == "deep" else "test_convnext", 128, pooling).eval()
+    backbone = ImageFeatures("test_vit" if pooling == "deep" else "test_convnext", 224, pooling).eval()
     plain, spotted = backbone(torch.from_numpy(np.stack([photo(False), photo()]))).detach()
     head, direction = nn.Linear(backbone.width, 2), 3 * (spotted - plain) / (spotted - plain).square().sum()
     head.weight.data, head.bias.data = torch.stack([0 * direction, direction]), torch.tensor([1.5, -direction @ plain])

@@ -21,6 +21,7 @@ from medai_nb.tasks.base import Ensemble, Loaded
 from medai_nb.tasks.classifier import ImageClassifier
 
 HEAD_STEPS, NETWORK_STEPS = 8, 3  # blends on the way; through a whole network, each costs two passes
+LEAST_SIZE = 224  # at which a usual last map has 7 x 7 places
 NUDGE = 1e-4
 
 
@@ -40,8 +41,10 @@ class _Readers:
 
     @property
     def has_maps(self) -> bool:
-        """If the head reads no feature maps, the pixels stand in for them."""
-        return type(self.backbone) is ImageFeatures and self.backbone.pooling != "summary"
+        """If the head reads no feature maps, or only ones too coarse to point with, the pixels stand in for them."""
+        if type(self.backbone) is not ImageFeatures or self.backbone.pooling == "summary":
+            return False
+        return self.backbone.pooling == "deep" or self.members[0][0].spec["image_size"] >= LEAST_SIZE
 
     def maps(self, image: np.ndarray) -> list[Level]:
         device, prepared = self.ensemble.device, self.task.preparation(self.members[0][0].spec)(image)
@@ -76,6 +79,7 @@ class _Readers:
         with torch.no_grad():
             return float(self.chances(maps)[0][0])
 
+    @torch.enable_grad()
     def credit(self, shown: list[Level], hidden: list[Level], side: int) -> np.ndarray:
         """What each pixel adds to the probability."""
         count = HEAD_STEPS if self.has_maps else NETWORK_STEPS
@@ -85,7 +89,9 @@ class _Readers:
             places = (start.places + steps[..., None] * (end.places - start.places)).requires_grad_()
             summary = None if start.summary is None or end.summary is None else start.summary.lerp(end.summary, steps)
             blends.append(Level(places, summary))
-        slopes = torch.autograd.grad(self.chances(blends)[1], [blend.places for blend in blends])
+        slopes = torch.autograd.grad(
+            self.chances(blends)[1], [blend.places for blend in blends], materialize_grads=True
+        )
         total = np.zeros((side, side))
         for slope, start, end in zip(slopes, hidden, shown, strict=True):
             by_place = (slope.mean(0) * (end.places - start.places)[0]).sum(1).cpu().numpy()

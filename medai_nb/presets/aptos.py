@@ -34,7 +34,7 @@ PRESETS = {
     ),
     "fast": _with_softmax_twin(
         with_heads(
-            AptosMember(name="dino_none", arch=DINO_SMALL, image_size=294, **FROZEN | {"epochs": 20}),
+            AptosMember(name="dino_none", arch=DINO_SMALL, image_size=294, **FROZEN).changed({"epochs": 20}),
             "ridge",
             "attention",
         )

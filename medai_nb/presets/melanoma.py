@@ -7,7 +7,7 @@ from pydantic import Field
 
 from medai_nb.machine import LowerCase
 from medai_nb.parameters import Folders, Settings
-from medai_nb.presets.classifiers import DINO_SMALL, FROZEN, ClassifierMember, with_heads
+from medai_nb.presets.classifiers import DINO_BASE, DINO_SMALL, FROZEN, ClassifierMember, with_heads
 
 
 class MelanomaMember(ClassifierMember):
@@ -28,6 +28,10 @@ PRESETS = {
     ),
     "fast": _with_image_only_twin(
         *with_heads(MelanomaMember(name="dino_small", arch=DINO_SMALL, image_size=224, views=2, **FROZEN), "ridge")
+    ),
+    "best": _with_image_only_twin(
+        MelanomaMember(name="dino_small", arch=DINO_SMALL, image_size=224, views=4, **FROZEN),
+        MelanomaMember(name="dino_base", arch=DINO_BASE, image_size=224, views=2, **FROZEN),
     ),
     # The write-up says only "EfficientNets of several sizes". These four span the range of Ha et al.'s ensemble.
     "writeup": tuple(

@@ -18,7 +18,7 @@ _TUNED: dict[str, Any] = {"head_epochs": 2, "epochs": 12, "lr": 1e-3, "batch_siz
 PRESETS = {
     "demo": (ClassifierMember(name="resnet", arch="test_resnet", **_DEMO),),
     "fast": with_heads(
-        ClassifierMember(name="detail", arch=DINO_SMALL, image_size=252, **FROZEN | {"epochs": 20}),
+        ClassifierMember(name="detail", arch=DINO_SMALL, image_size=252, **FROZEN).changed({"epochs": 20}),
         "ridge",
         "attention",
     ),

@@ -71,7 +71,7 @@ class Predictor:
     ) -> Explanation:
         """A heat map for the class `label` of one image: by default the class that `predict` gives it.
 
-        `lime` uses LIME, which takes about a hundred times as long, and whose masks follow `seed`.
+        `lime` uses LIME, which is more faithful but takes fifty times as long. Its masks follow `seed`.
         """
         from medai_nb.explain.heat_map import heat_map
 
@@ -98,11 +98,10 @@ class Predictor:
 
         square = read_resized(file, classifier.resize_for(spec), spec["frame_size"], levels_of(spec))
         number = classes.index(label)
-        found = (
-            explain(probabilities, square, number, seed)
-            if lime
-            else heat_map(classifier, ensemble, square, case, number)
-        )
+        if lime:
+            found = explain(probabilities, square, number, seed)
+        else:
+            found = heat_map(classifier, ensemble, square, case, number)
         name = f"{label} (demo model)" if self.run.demo else label
         return replace(found, name=name, probability=float(answer.get(f"p_{label}", found.probability)))
 

@@ -166,7 +166,9 @@ class ImageClassifier(KeyedByUse):
         def features_of(places: np.ndarray) -> np.ndarray:
             return learn.inputs[job.train[places], :, learn.network.columns].mean(1, dtype=np.float32)
 
-        (targets,), groups = self.targets(job.data, job.train, learn.spec), job.data.cases["group"].to_numpy()
+        (targets, *more), groups = self.targets(job.data, job.train, learn.spec), job.data.cases["group"].to_numpy()
+        if more:
+            raise SettingsError("A ridge head learns one kind of target, and this task has several. Set ridge false.")
         fit_ridge_head(learn.model, features_of, targets, groups[job.train], partial(self.loss, spec=learn.spec))
         return NO_HISTORY
 
@@ -271,11 +273,8 @@ class ImageClassifier(KeyedByUse):
 def novelty(model: "Classifier", features: np.ndarray, device: "Device") -> np.ndarray:
     """How unlike the training images each image is; 0 for a head that keeps no statistics of them."""
     measure: Any = next((part.novelty for part in model.head.modules() if hasattr(part, "novelty")), None)
-    return (
-        device.in_float32().infer(measure, np.array(features[:, 0, model.columns]))
-        if measure
-        else np.zeros(len(features))
-    )
+    first_view = np.array(features[:, 0, model.columns])
+    return device.in_float32().infer(measure, first_view) if measure else np.zeros(len(features))
 
 
 def _scored(job: "Job") -> np.ndarray:
