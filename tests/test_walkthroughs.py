@@ -36,7 +36,8 @@ def test_a_reader_sees_a_batch_a_falling_loss_and_mistakes(file, tmp_path):
     training = next(cell for cell in notebook.cells[own[0] :] if "learn.fit_one_cycle(" in cell.source)
     training.source += "\nimport numpy; numpy.save('losses', learn.recorder.losses)"
     NotebookClient(notebook, skip_cells_with_tag="none", resources={"metadata": {"path": tmp_path}}).execute()
-    for place in (own[0], own[-1]):
+    batch = next(place for place in own if "show_batch(" in notebook.cells[place].source)
+    for place in (batch, own[-1]):
         assert any("image/jpeg" in output.get("data", {}) for output in notebook.cells[place].outputs)
     losses = np.load(tmp_path / "losses.npy")
     assert losses[-1] < 0.9 * losses[0]

@@ -130,7 +130,9 @@ def test_size_and_shape_on_black_are_learnt_and_the_report_says_what_happened(tm
     page, epochs = (tmp_path / "run" / "report.html").read_text(), len(table(next(tmp_path.rglob("history.csv"))))
     assert f"<td>epochs</td><td>{epochs}</td></tr>" in page
     assert epochs != 20
-    assert "attention" not in page.partition("as they were trained")[2]
+    members = page.partition("as they were trained")[2].partition("</tr>")[0]  # the table's heading
+    assert "test_resnet" in members
+    assert "ridge" not in members
     assert "trained on its patient" not in page
     assert page.count("shortcut AUC") == 1
 
