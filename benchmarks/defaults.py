@@ -13,11 +13,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.common import Bench, Row
+from benchmarks.results import ROOT
 from medai_nb.machine import read_machine
 from medai_nb.threads import thread_count
 from medai_nb.training.devices import choose_device
 
-ROOT, RELEASE, PEER = Path(__file__).parents[1], "b94553c", "release 0.2.0"
+RELEASE, PEER = "b94553c", "release 0.2.0"
 SAMPLES = ("skin", "food", "retina", "knee_xray", "breast_us", "chest_multilabel")
 FILES, LEAST_GAIN = 32, -0.01
 PREDICT = """

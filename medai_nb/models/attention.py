@@ -5,6 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from medai_nb.models.classifiers import novelty_of
+
 QUERIES = 4
 QUERY_SCALE = 0.03  # at a head's high learning rate, unscaled queries would fix on one place within a few steps
 
@@ -21,8 +23,12 @@ class AttentionHead(nn.Module):
         self.queries = nn.Parameter(torch.randn(channels * QUERIES) / 2)  # flat, since vectors get no weight decay
         self.head = make_head(channels * QUERIES)
 
+    def places(self, grid: Tensor) -> Tensor:
+        """(batch, places, channels), standardised."""
+        return self.norm(grid.float().reshape(-1, self.channels)).view(grid.shape[0], -1, self.channels)
+
     def pool(self, grid: Tensor) -> Tensor:
-        places = self.norm(grid.float().reshape(-1, self.channels)).view(grid.shape[0], -1, self.channels)
+        places = self.places(grid)
         scores = places @ (QUERY_SCALE * self.queries.view(self.channels, QUERIES))
         return (scores.mT.softmax(2) @ places).flatten(1)
 
@@ -30,5 +36,4 @@ class AttentionHead(nn.Module):
         return self.head(self.pool(grid), *metadata)
 
     def novelty(self, grid: Tensor) -> Tensor:
-        """As `Standardise` measures it, over all the places."""
-        return self.norm(grid.float().reshape(-1, self.channels)).square().log1p().view(grid.shape[0], -1).mean(1)
+        return novelty_of(self.places(grid))

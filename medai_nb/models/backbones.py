@@ -79,6 +79,10 @@ def stage_output(backbone: Any, stage: int) -> Iterator[list[Tensor]]:
         yield maps
 
 
+def mean_and_max(places: Tensor) -> Tensor:
+    return torch.cat([places.mean(1), places.amax(1)], dim=1)
+
+
 class PooledBackbone(nn.Module):
     """Images to the mean and the maximum of each feature. A small lesion vanishes in the mean, not in the maximum."""
 
@@ -88,5 +92,4 @@ class PooledBackbone(nn.Module):
         self.width = 2 * self.network.num_features
 
     def forward(self, images: Tensor) -> Tensor:
-        features = feature_map(self.network, images)
-        return torch.cat([features.mean(1), features.amax(1)], dim=1)
+        return mean_and_max(feature_map(self.network, images))

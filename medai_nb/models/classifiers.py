@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from medai_nb.errors import SettingsError
-from medai_nb.models.backbones import PooledBackbone, as_places, laid_out
+from medai_nb.models.backbones import PooledBackbone, as_places, laid_out, mean_and_max
 from medai_nb.models.saved import Spec
 
 GRID_SIDE = 9  # at most
@@ -97,7 +97,7 @@ class ImageFeatures(PooledBackbone, Backbone):
         if self.pooling == "deep":
             return torch.cat([part for level in levels for part in _statistics(level)], dim=1)
         ((places, summary),) = levels
-        return torch.cat([places.mean(1), places.amax(1)], dim=1) if summary is None else summary
+        return mean_and_max(places) if summary is None else summary
 
     def _depths(self, images: Tensor) -> list[Level]:
         count = len(self.network.feature_info)
@@ -132,6 +132,11 @@ def _coarse(places: Tensor) -> Tensor:
     return functional.avg_pool2d(maps, math.ceil(side / GRID_SIDE), ceil_mode=True).permute(0, 2, 3, 1).flatten(1)
 
 
+def novelty_of(standardised: Tensor) -> Tensor:
+    """How far each image's features lie from those of training. The logarithm keeps a few wild ones from deciding."""
+    return standardised.square().log1p().flatten(1).mean(1)
+
+
 class Standardise(nn.Module):
     """Features to zero mean and unit variance, then dropout.
 
@@ -148,8 +153,7 @@ class Standardise(nn.Module):
         return self.dropout(self.norm(features.float())) * self.gain
 
     def novelty(self, features: Tensor) -> Tensor:
-        """How far the features lie from those of training. The logarithm keeps a few wild ones from deciding."""
-        return self.norm(features.float()).square().log1p().mean(1)
+        return novelty_of(self.norm(features.float()))
 
 
 class LinearHead(nn.Sequential):

@@ -235,8 +235,8 @@ class ImageClassifier(KeyedByUse):
     ) -> np.ndarray:
         """The mean over the views. The head is small, so it always runs in float32."""
         metadata, exact = self.encode_metadata(table, spec), device.in_float32()
-        views = features[..., model.columns].swapaxes(0, 1).copy()
-        logits = [exact.infer(lambda one, *rest: model.head(one.float(), *rest), view, *metadata) for view in views]
+        views = features[..., model.columns].swapaxes(0, 1)
+        logits = [exact.infer(model.head, one.astype(np.float32), *metadata) for one in views]
         return np.mean([self.decode(one.astype(float), spec) for one in logits], axis=0)
 
     def run_members(
