@@ -2,8 +2,8 @@
 
 Modules:
 
+- `medai_nb.data.fusion`: Weighted boxes fusion, compiled by Numba. The X-ray notebook has the short version, and a test holds them equal.
 - `medai_nb.evaluation.calibration`: Turning scores into probabilities, and probabilities into decisions.
-- `medai_nb.evaluation.fusion`: Weighted boxes fusion, compiled by Numba. The X-ray notebook has the short version, and a test holds them equal.
 - `medai_nb.explain.heat_map`: A heat map from four passes of the backbone: integrated gradients, from its feature maps to the answer.
 - `medai_nb.models.detection.views`: Other views of an image, with the boxes moved to match.
 - `medai_nb.models.photo_quality`: Telling a blurred, hazy, too bright or too dark photo from a usable one."""

@@ -39,7 +39,7 @@ def train(
     if task in QUESTIONS:
         task, parameters = "your_data", parameters | {"task": task}
     chosen = find_task(task)
-    run = Run(chosen, chosen.settings(data_dir=data_dir, **parameters).started(), callbacks=callbacks)
+    run = Run(*chosen.for_data(chosen.settings(data_dir=data_dir, **parameters).started()), callbacks=callbacks)
     print(run.check)
     run.fit()
     run.publish()
@@ -67,6 +67,8 @@ def load(
     from medai_nb.training.devices import choose_device
 
     with naming_damage(run.folder):
+        if variant := chosen.variants.get(run.config["identity"].get("task")):
+            chosen = variant()
         return Predictor(run, chosen, choose_device(read_machine(device=device, precision=precision)))
 
 
@@ -93,7 +95,9 @@ def _task_in(module: ModuleType, name: str | None = None) -> Task:
         for own, value in vars(module).items()
         if inspect.isclass(value) and issubclass(value, Task) and value.__module__ == module.__name__
     }
-    found = [value for own, value in defined.items() if own == name or (not name and not inspect.isabstract(value))]
+    variants = {variant for one in defined.values() for variant in one.variants.values()}
+    usable = [value for value in defined.values() if not inspect.isabstract(value) and value not in variants]
+    found = [value for own, value in defined.items() if own == name] if name else usable
     if len(found) != 1:
         which = (
             f"Add one of these after a colon: {', '.join(defined)}." if defined else "In a notebook, export its cell."

@@ -16,6 +16,7 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    PrivateAttr,
     ValidationError,
 )
 
@@ -119,6 +120,7 @@ class Settings(BaseModel, Generic[AnyMember]):
     cache_gb: float | None = None
 
     member_settings: dict[str, Any] = {}  # the parameters that name any other field of the members
+    _given: dict[str, Any] = PrivateAttr(default_factory=dict)
 
     @classmethod
     def member_fields(cls) -> set[str]:
@@ -142,8 +144,13 @@ class Settings(BaseModel, Generic[AnyMember]):
             _ = settings.ensemble
         except ValidationError as error:
             raise SettingsError(describe_faults(error)) from None
+        settings._given = parameters
         settings.check()
         return settings
+
+    def again(self, **changes: Any) -> Self:
+        """What the user's parameters would have given together with these."""
+        return self.of(**self._given | changes)
 
     @classmethod
     def from_notebook(cls, namespace: Mapping[str, Any]) -> Self:
@@ -230,10 +237,14 @@ class Settings(BaseModel, Generic[AnyMember]):
             cache_dir=cache_dir, **self.model_dump(include={"device", "precision", "threads", "cache_gb"})
         )
 
+    @property
+    def preset_members(self) -> tuple[AnyMember, ...]:
+        return self.presets[self.preset]
+
     @cached_property
     def by_preset_name(self) -> dict[str, AnyMember]:
         """What the parameters have made of each of the preset's members."""
-        before = self.presets[self.preset]
+        before = self.preset_members
         given = self.model_dump(include=self.member_fields(), exclude_none=True) | self.member_settings
         listed = {field: replacements(before, field, given[field]) for field in LISTED_FIELDS & given.keys()}
         own = [{field: values[place] for field, values in listed.items()} for place in range(len(before))]

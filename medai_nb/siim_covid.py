@@ -136,7 +136,7 @@ def plain_fusion(opinions: Sequence[np.ndarray], least_iou: float = 0.6) -> np.n
 from collections import Counter
 from collections.abc import Mapping
 
-from .evaluation.fusion import weighted_boxes_fusion, weighted_boxes_fusion_batch  # noqa: F401
+from .data.fusion import weighted_boxes_fusion, weighted_boxes_fusion_batch  # noqa: F401
 
 _all_ = ["weighted_boxes_fusion", "weighted_boxes_fusion_batch"]  # defined in the machinery, and offered from here too
 
@@ -351,10 +351,10 @@ from .explain.held_out import explanation_section
 from .report import box_report
 from .report.page import Results
 from .tasks.base import Fitted
-from .tasks.detection import DetectionTask
+from .tasks.radiographs import RadiographTask
 
 
-class Covid(DetectionTask):
+class Covid(RadiographTask):
     """Its answers have a row per image, with the boxes in the pixels of the file that it was given."""
 
     settings_class, classifier = CovidSettings, StudyClassifier()

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
+from medai_nb.data.layouts.boxes import read_boxed, with_task_decided
 from medai_nb.data.layouts.images import read_images
 from medai_nb.data.resize import squash
 from medai_nb.errors import DataError
@@ -50,9 +51,15 @@ class Folder:
     def read(self, **parameters):
         return read_images(self.path, OwnSettings.of(preset="demo", **parameters), squash)
 
-    def choices(self, **parameters):
+    def read_boxes(self, **parameters):
+        """As `medai run your_data` decides, with nothing said about the task."""
+        settings = with_task_decided(OwnSettings.of(data_dir=self.path, preset="demo", **parameters))
+        assert settings.task == "boxes"
+        return read_boxed(self.path, settings)
+
+    def choices(self, read=None, **parameters):
         """The reader must stop. These are the lines that it offers, as parameters."""
         with pytest.raises(DataError) as stop:
-            self.read(**parameters)
+            (read or self.read)(**parameters)
         lines = [shlex.split(line) for line in str(stop.value).splitlines() if line.startswith("    -p ")]
         return [dict(zip(words[1::3], words[2::3], strict=True)) for words in lines]

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 from medai_nb import siim_covid
+from medai_nb.data.fusion import CONF_TYPES
 from medai_nb.errors import DataError, DataWarning, SettingsError
-from medai_nb.evaluation.fusion import CONF_TYPES
 from medai_nb.evaluation.verdicts import MemberOutputs
 from medai_nb.siim_covid import none_probability, post_process, weighted_boxes_fusion
 

@@ -113,7 +113,7 @@ def test_every_folder_imports_only_those_below_it():
             assert not upward_imports(module, source.replace("from . import", "from medai_nb import")), module
 
 
-@pytest.mark.parametrize("name", [*NAMES, "evaluation.fusion", "explain.lime"])
+@pytest.mark.parametrize("name", [*NAMES, "data.fusion", "explain.lime"])
 def test_the_calls_in_docstrings_give_what_they_show(name):
     assert not doctest.testmod(import_module(f"medai_nb.{name}")).failed
 

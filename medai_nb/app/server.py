@@ -67,7 +67,7 @@ def create_app(run_dir: str | Path, token: str = "", task: TaskLike | None = Non
         return {"metadata": pd.DataFrame([metadata.model_dump(by_alias=True)])} if fields else {}
 
     def answer(image: Upload, metadata: BaseModel) -> dict[str, Any]:
-        return model.predict(image, **as_options(metadata)).to_dict("records")[0]
+        return model.task.reply(model.predict(image, **as_options(metadata)))
 
     @app.exception_handler(MedaiError)
     def name_the_cause(request: Request, error: MedaiError) -> JSONResponse:
@@ -89,7 +89,7 @@ def create_app(run_dir: str | Path, token: str = "", task: TaskLike | None = Non
 
     @app.post("/api/predict", openapi_extra=IMAGE_BODY)
     async def predict(body: Body, metadata: Metadata) -> dict[str, Any]:
-        """The row that medai_nb.load(run).predict gives for this image."""
+        """The row that medai_nb.load(run).predict gives for this image. Rows of boxes come as the list `boxes`."""
         return await on(predicting, lambda: answer(Upload.of(body), metadata))
 
     @app.post("/api/explain", openapi_extra=IMAGE_BODY, response_class=Response)

@@ -13,11 +13,12 @@ from medai_nb.cli.settings import scratch_settings, settings_class
 from medai_nb.data.decoding import readable
 from medai_nb.data.joining import holds_pixels
 from medai_nb.data.layouts import ct, rsna_pe, siim_covid
+from medai_nb.data.layouts.boxes import read_boxed, with_task_decided
 from medai_nb.data.layouts.images import read_images
 from medai_nb.data.layouts.submission import read_test
 from medai_nb.data.resize import squash
 from medai_nb.errors import DataError, DataWarning, SettingsError, collecting_faults, first_few, reject
-from medai_nb.evaluation.checks import Check, check_exams, check_images
+from medai_nb.evaluation.checks import Check, check_boxes, check_exams, check_images
 from medai_nb.io.dicom import claims_dicom, has, read_header
 from medai_nb.io.images import list_images, read_image
 from medai_nb.io.paths import walk_files
@@ -80,14 +81,15 @@ def _is_volume(folder: Path) -> bool:
 
 
 def _images(folder: Path, settings: Any) -> Check:
+    if (decided := with_task_decided(settings)).task == "boxes":
+        return check_boxes(read_boxed(folder, decided), settings.n_folds)
     data, test = read_images(folder, settings, squash), _or_none(lambda: read_test(folder, settings, squash))
     return check_images(replace(data, to_submit=test), settings.n_folds)
 
 
 def _xray(folder: Path, settings: Any) -> Check:
     data, test = siim_covid.read_train(folder, settings), _or_none(lambda: siim_covid.read_test(folder, settings))
-    check = check_images(replace(data, to_submit=test), settings.n_folds)
-    return replace(check, findings=[data.summary, *check.findings])
+    return check_boxes(replace(data, to_submit=test), settings.n_folds)
 
 
 def _ct(folder: Path, settings: Any) -> Check:

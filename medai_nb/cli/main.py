@@ -140,7 +140,14 @@ def _add_predict(commands: Any) -> None:
     parser = _command(commands, "predict", "apply a run to new images or CT exams", "my_run new_photos -o answers.csv")
     parser.add_argument("run", type=Path, metavar="RUN", help="a run folder")
     parser.add_argument("inputs", nargs="+", type=Path, metavar="INPUT", help="files, or folders at any depth")
-    parser.add_argument("-o", "--output", required=True, type=Path, metavar="FILE", help="a .csv, .tsv or .xlsx file")
+    parser.add_argument(
+        "-o",
+        "--output",
+        required=True,
+        type=Path,
+        metavar="FILE",
+        help="a .csv, .tsv or .xlsx file; for boxes also COCO .json",
+    )
     whole = parser.add_mutually_exclusive_group()
     whole.add_argument("--submission", action="store_true", help="the competition's format; INPUT may be its folder")
     whole.add_argument("--skip-unreadable", action="store_true", help="name faulty files and go on without them")

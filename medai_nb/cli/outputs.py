@@ -17,7 +17,8 @@ TABLES = (".csv", ".tsv", ".xlsx")
 PICTURES = (".png", ".jpg", ".jpeg", ".pdf", ".svg")
 _OTHER_FILES = (".json", ".ipynb", ".html", ".txt", ".zip", ".tar", ".gz", ".pt", ".pth", ".pkl", ".safetensors")
 _ANSWER_COLUMN = re.compile(
-    "p_.*|flag|note|expected_grade|referable|refer|malignant|suspect_.*|photo|risk|exam|exam_prediction|opacities|study"
+    "p_.*|flag|note|expected_grade|referable|refer|malignant|suspect_.*|photo|risk|exam|exam_prediction|opacities|study|"
+    "confidence|[xy](min|max)"
 )
 
 

@@ -9,11 +9,13 @@ import pandas as pd
 
 from medai_nb import distributed
 from medai_nb.api import load
-from medai_nb.cli.outputs import TABLES, is_answers, is_submission, protect
+from medai_nb.cli.outputs import TABLES, is_answers, is_fused, is_submission, protect
 from medai_nb.cli.settings import scratch_settings
 from medai_nb.csv_files import write_table
 from medai_nb.data.metadata import rows_for
 from medai_nb.errors import DataError, collecting_faults, raise_together, warn
+from medai_nb.files import write_json
+from medai_nb.io.box_files import is_coco
 from medai_nb.io.tables import read_table
 from medai_nb.io.uploads import find_images
 from medai_nb.machine import read_machine
@@ -32,7 +34,11 @@ def predict_files(
     task: str | None,
     **hardware: Any,
 ) -> str:
-    protect(output, TABLES, lambda file: submission or is_answers(file), [*inputs, metadata])
+    as_coco = is_coco(output) and not submission
+    if as_coco:
+        protect(output, [".json"], is_fused, inputs)
+    else:
+        protect(output, TABLES, lambda file: submission or is_answers(file), [*inputs, metadata])
     raise_together(f"{path} does not exist." for path in inputs if not path.exists())
     distributed.initialise(read_machine(**hardware).device)
     model, options = load(run, task, **hardware), dict(cascade)
@@ -48,9 +54,16 @@ def predict_files(
         protect(output, TABLES, partial(is_submission, new=answers, inputs=inputs))
         parts = iter([answers])
     else:
-        parts = model.stream(_readable(model, inputs) if skip_unreadable else inputs, **options)
-    count = write_table(output, parts, submission) if distributed.rank() == 0 else sum(map(len, parts))
-    wrote = f"Wrote {count:,} rows to {output}."
+        sound = _readable(model, inputs) if skip_unreadable else inputs
+        parts = model.stream(sound, **options)
+    if distributed.rank() != 0:
+        count = sum(map(len, parts))
+    elif as_coco:
+        write_json(output, boxes := model.task.as_coco(model.ensemble, parts, sound))
+        count = len(boxes)
+    else:
+        count = write_table(output, parts, submission)
+    wrote = f"Wrote {count:,} {'boxes' if as_coco else 'rows'} to {output}."
     return f"{wrote} This is a {DEMO_NOTE}." if model.run.demo else wrote
 
 

@@ -4,7 +4,7 @@ import filecmp
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,7 +31,10 @@ class Inventory:
     warnings: list[str]
 
 
-def take_inventory(folder: Path, skip: Callable[[Path], bool] = lambda below: False) -> Inventory:
+def take_inventory(
+    folder: Path, skip: Callable[[Path], bool] = lambda below: False, read: Collection[Path] = ()
+) -> Inventory:
+    """Without the files that are `read` already."""
     images, unread, notes = [], [], []
     tables: dict[Path, list[Path]] = defaultdict(list)
     if any(any(map(list_tables, below.glob("*/"))) for below in folder.glob("outside/")):
@@ -39,6 +42,8 @@ def take_inventory(folder: Path, skip: Callable[[Path], bool] = lambda below: Fa
     pooled = folder / "outside" if notes else None
     for file in walk_files(folder, lambda below: below == pooled or skip(below) or is_run(below)):
         name = "/".join(file.parts[len(folder.parts) :])
+        if file in read:
+            continue
         if is_table(file):
             tables[file.parent].append(file)
         elif file.suffix.lower() in _UNREAD_LABELS:

@@ -1,7 +1,7 @@
 """Laying a folder's tables beside its images. A table's part is told by what its cells name, not by its own name."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
@@ -34,28 +34,32 @@ def list_folder(
     join_on: str = "",
     only_test: bool = False,
     nothing_else: bool = False,
+    read: Collection[Path] = (),
+    more_tables: Sequence[Table] = (),
 ) -> Listing:
     """`tables` take the place of the folder's own for the same split or, with `nothing_else`, for every split.
 
-    `join_on` is a further column of ids. `only_test` skips what is named for training or validation.
+    `join_on` is a further column of ids. `only_test` skips what is named for training or validation. The files
+    that the caller has `read` are passed over, and `more_tables` are what it has made of them.
     """
-    found = take_inventory(folder, lambda below: only_test and role_of_folder(below.name) in ("train", "val"))
+    found = take_inventory(folder, lambda below: only_test and role_of_folder(below.name) in ("train", "val"), read)
     named = [folder / name if (folder / name).exists() else Path(name).expanduser() for name in tables]
     others = [file for file in found.tables if not any(map(file.samefile, filter(Path.exists, named)))]
     others = [file for file in others if not only_test or role_of_table(file) not in ("train", "val")]
     roles, folders = _folders(folder, found.images)
     images = pd.DataFrame({"file": found.images, "role": roles, "typed": ""}, dtype=object)
     listing = Listing(folder, images, [], [], found.notes, found.warnings)
-    index, read = FileIndex(folder, found.images), [*map(read_table, named), *_read_all(others, listing)]
-    read = [_with_its_first_row(table, index) for table in read]
-    unused = _add_sources(listing, read, index, id_column, named, nothing_else)
+    index, own = FileIndex(folder, found.images), [*map(read_table, named), *_read_all(others, listing)]
+    own = [*(_with_its_first_row(table, index) for table in own), *more_tables]
+    named += [table.path for table in more_tables if nothing_else or named]
+    unused = _add_sources(listing, own, index, id_column, named, nothing_else)
     listing.columns.extend(folders)
     unused = _join_all(listing, unused, join_on)
     if not listing.sources and (empty := [table.path for table in unused if not len(table)]):
         raise DataError(f"{empty[0]} lists no labelled images.")
     if id_column and not any(source.table.find(id_column) for source in listing.sources):
-        headings = pd.DataFrame(columns=list(dict.fromkeys(name for table in read for name in table.frame)))
-        Table(read[0].path if read else folder, headings).column(id_column, parameter="id_column")
+        headings = pd.DataFrame(columns=list(dict.fromkeys(name for table in own for name in table.frame)))
+        Table(own[0].path if own else folder, headings).column(id_column, parameter="id_column")
     return listing.only(listing.images["typed"].to_numpy() != "") if nothing_else else listing
 
 
@@ -99,7 +103,7 @@ def _read_all(files: list[Path], listing: Listing) -> Iterator[Table]:
     for file in files:
         if holds_pixels(file):
             listing.notes.append(f"Not read, since it holds pixels or features: {file.name}.")
-        elif not _OUR_ANSWERS.match(read_bytes(file, 100)):
+        elif not is_our_answers(file):
             try:
                 yield read_table(file)
             except DataError as error:
@@ -108,6 +112,10 @@ def _read_all(files: list[Path], listing: Listing) -> Iterator[Table]:
                 if file.parent == listing.folder and not is_submission(file):
                     raise
                 listing.warnings.append(f"Not used: {error}")
+
+
+def is_our_answers(file: Path) -> bool:
+    return bool(_OUR_ANSWERS.match(read_bytes(file, 100)))
 
 
 def holds_pixels(file: Path) -> bool:
@@ -143,7 +151,8 @@ def _id_columns(table: Table, index: FileIndex, named: str, in_any_case: bool) -
         distinct = cells[cells != ""].unique()
         count, spell = index.best_spelling(distinct)
         trust = _trust(name, cells, in_any_case)
-        names_enough = count >= min(5, max(1, len(distinct) / 2)) and 20 * len(distinct) >= len(cells)
+        may_repeat = 20 * len(distinct) >= len(cells) or _IMAGE_HEADING.search(plain(name))  # with a row for each box
+        names_enough = count >= min(5, max(1, len(distinct) / 2)) and may_repeat
         if (count or in_any_case) if column else (trust and names_enough):
             found.append((count, trust - ("mask" in plain(name)) / 2, name, spell))
     found = [one for one in found if one[0] >= 0.9 * max(count for count, *_ in found)]

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from medai_nb.data.dataset import Images
+from medai_nb.data.boxed_images import BoxedImages
 from medai_nb.data.decoding import image_cache
 from medai_nb.data.duplicates import similar_pairs
 from medai_nb.data.groups import conceal, link_groups, without_placeholder
@@ -27,8 +27,8 @@ _LATERAL = re.compile(r"(?<![a-z])(ll|rl|lat|lateral)(?![a-z])", re.IGNORECASE)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Radiographs(Images):
-    """Its cases also have study, and boxes in fractions of the image. The label is the study's class.
+class Radiographs(BoxedImages):
+    """Its cases also have study. The label is the study's class.
 
     `known` has path, study and patient for every labelled file, those left out included. It is never saved.
     """
@@ -36,27 +36,14 @@ class Radiographs(Images):
     known: pd.DataFrame
     unlabelled: "Unlabelled | None" = None
 
-    @cached_property
-    def boxes(self) -> list[np.ndarray]:
-        return list(self.cases["boxes"])
-
     @property
     def summary(self) -> str:
-        counts = [len(boxes) for boxes in self.boxes]
-        studies = f"{self.cases['study'].nunique():,} studies"
-        return f"{studies}; {sum(counts):,} boxes; {counts.count(0):,} images without a box"
-
-    @property
-    def key(self) -> str:
-        return fingerprint(super().key, self.boxes)
+        return f"{self.cases['study'].nunique():,} studies; {super().summary}"
 
     def as_labelled(self, rows: Sequence[int] | np.ndarray) -> pd.DataFrame:
         """These cases, with the width and height that their boxes were given in."""
         cases = self.cases.iloc[rows]
         return cases.assign(width=[size[0] for size in cases["size"]], height=[size[1] for size in cases["size"]])
-
-    def decided(self) -> dict[str, Any]:
-        return super().decided() | {"task": "boxes", "metadata": {}}
 
 
 @dataclass(frozen=True, eq=False, repr=False)

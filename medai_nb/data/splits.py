@@ -46,16 +46,18 @@ def role_of_table(file: Path) -> str:
     return min(roles, key=ROLES.index) if roles and not {"train", "test"} <= roles else ""
 
 
+def is_split_heading(heading: str) -> bool:
+    return bool(_SPLIT_HEADING.fullmatch(plain(heading)))
+
+
 def is_split(column: Column) -> bool:
     """Whether its heading or its cells say that it is about the split."""
-    return not column.is_folder and bool(
-        _SPLIT_HEADING.fullmatch(plain(column.name)) or _flagged_role(column) or _says_roles(column)
-    )
+    return not column.is_folder and bool(is_split_heading(column.name) or _flagged_role(column) or _says_roles(column))
 
 
 def _says_roles(column: Column) -> bool:
     roles = [role_of_folder(cell) for cell in column.distinct[:30]]
-    return "train" in roles if _SPLIT_HEADING.fullmatch(plain(column.name)) else bool(roles) and all(roles)
+    return "train" in roles if is_split_heading(column.name) else bool(roles) and all(roles)
 
 
 def _flagged_role(column: Column) -> str:

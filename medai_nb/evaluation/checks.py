@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from medai_nb.data.boxed_images import BoxedImages
 from medai_nb.data.dataset import Dataset, Images, indicators, is_measured
 from medai_nb.data.duplicates import similar_pairs
 from medai_nb.data.exams import Exams
@@ -66,6 +67,12 @@ def check_images(data: Images, n_folds: int) -> Check:
         check.decided["test_images"] = max(len(test), check.decided["test_images"])
     features = data.cases.loc[scored, SHORTCUTS].to_numpy(float)
     _add_shortcut(check, find_shortcut("File size, image size and border", features, marks, groups, data.positive))
+    return check
+
+
+def check_boxes(data: BoxedImages, n_folds: int) -> Check:
+    check = check_images(data, n_folds)
+    check.findings.insert(1, data.summary)
     return check
 
 

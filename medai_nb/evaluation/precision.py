@@ -21,7 +21,10 @@ def hits(truth: np.ndarray, found: np.ndarray) -> np.ndarray:
     return right
 
 
-def _average_precision(scores: np.ndarray, right: np.ndarray, row_of: np.ndarray, n_true: np.ndarray) -> Metric:
+def average_precision(
+    scores: np.ndarray, right: np.ndarray, row_of: np.ndarray, n_true: np.ndarray, recalls: np.ndarray | None = None
+) -> Metric:
+    """With `recalls`, it is the envelope's mean at those, as in COCO."""
     # Tied answers enter together, so that the order of the rows cannot matter. Only steps with a hit add area.
     steps = np.unique(-scores[right])
     step_of = np.searchsorted(steps, -scores)
@@ -30,7 +33,10 @@ def _average_precision(scores: np.ndarray, right: np.ndarray, row_of: np.ndarray
         weights = counts[row_of]
         gained, given = (np.bincount(step_of, w, len(steps) + 1)[:-1] for w in (weights * right, weights))
         precision = gained.cumsum() / np.maximum(given.cumsum(), 1e-12)
-        return (gained * np.maximum.accumulate(precision[::-1])[::-1]).sum() / (counts * n_true).sum()
+        envelope, total = np.maximum.accumulate(precision[::-1])[::-1], (counts * n_true).sum()
+        if recalls is None or not total:
+            return (gained * envelope).sum() / total
+        return np.r_[envelope, 0][np.searchsorted(gained.cumsum() / total, recalls)].mean()
 
     return Bounded(metric, [n_true])
 
@@ -39,14 +45,14 @@ def box_ap(truth: Sequence[np.ndarray], found: Sequence[np.ndarray]) -> Metric:
     """From each image's true boxes (n, 4) and found boxes (n, 5), whose last column is the confidence."""
     right = np.concatenate([hits(*image) for image in zip(truth, found, strict=True)])
     row_of = np.repeat(np.arange(len(found)), [len(boxes) for boxes in found])
-    return _average_precision(np.concatenate(found)[:, 4], right, row_of, np.array([len(boxes) for boxes in truth]))
+    return average_precision(np.concatenate(found)[:, 4], right, row_of, np.array([len(boxes) for boxes in truth]))
 
 
 def class_ap(truth: np.ndarray, scores: np.ndarray, counted: np.ndarray | None = None) -> Metric:
     """For a class of whole images, which the competition writes as a one-pixel box. Only `counted` rows take part."""
     true = np.asarray(truth, bool)
     rows = np.arange(len(true)) if counted is None else np.flatnonzero(counted)
-    return _average_precision(
+    return average_precision(
         np.asarray(scores, float)[rows], true[rows], rows, np.bincount(rows, true[rows], len(true))
     )
 

@@ -13,6 +13,7 @@ from medai_nb.io.tables import Table
 STUDY_CLASSES = ["negative", "typical", "indeterminate", "atypical"]
 OPACITY, NONE = "opacity", "none"
 MAX_BOXES = 10_000  # per image; detectors keep a few hundred
+COINCIDING_IOU = 0.8
 _BLANK = frozenset({"", "nan", "na", "n/a", "null", "none"})
 _STRAIGHT_QUOTES = str.maketrans(dict.fromkeys("'\u2018\u2019\u201c\u201d", '"'))
 
@@ -84,6 +85,17 @@ def format_predictions(boxes: np.ndarray, name: str = OPACITY) -> str:
     return " ".join("{} {:.7g} {:.7g} {:.7g} {:.7g} {:.7g}".format(name, box[4], *box[:4]) for box in boxes.tolist())
 
 
+def format_classed(boxes: np.ndarray) -> str:
+    """For boxes whose last column is the number of their class, which stands in for its name."""
+    return " ".join(format_predictions(boxes[boxes[:, 5] == label], f"{label:.0f}") for label in np.unique(boxes[:, 5]))
+
+
+def parse_classed(cell: str) -> np.ndarray:
+    """The inverse of `format_classed`."""
+    found = [np.c_[own, np.full(len(own), int(label))] for label, own in parse_predictions(cell).items()]
+    return np.concatenate([np.empty((0, 6)), *found])
+
+
 def format_classes(names: Iterable[str], confidences: Iterable[float]) -> str:
     """A class of a whole image or study is written as a one-pixel box."""
     return " ".join(f"{name} {value:.7g} 0 0 1 1" for name, value in zip(names, confidences, strict=True))
@@ -93,19 +105,30 @@ def area(boxes: Any) -> Any:
     return (boxes[..., 2] - boxes[..., 0]) * (boxes[..., 3] - boxes[..., 1])
 
 
-def iou(first: Any, second: Any) -> Any:
-    """Intersection over union of arrays, or tensors, of corners that broadcast. No pixel is added to the sides."""
+def shared_area(first: Any, second: Any) -> Any:
     starts, ends = first[..., :2].clip(min=second[..., :2]), first[..., 2:].clip(max=second[..., 2:])
     sides = (ends - starts).clip(min=0)
-    shared = sides[..., 0] * sides[..., 1]
+    return sides[..., 0] * sides[..., 1]
+
+
+def iou(first: Any, second: Any) -> Any:
+    """Intersection over union of arrays, or tensors, of corners that broadcast. No pixel is added to the sides."""
+    shared = shared_area(first, second)
     return shared / (area(first) + area(second) - shared).clip(min=1e-9)
 
 
-def pad_boxes(boxes: Sequence[np.ndarray]) -> np.ndarray:
-    """Each image's boxes as one float32 batch, filled up with empty ones."""
-    padded = np.zeros((len(boxes), max(1, *map(len, boxes)), 4), np.float32)
+def pad_boxes(boxes: Sequence[np.ndarray], n_classes: int = 0) -> np.ndarray:
+    """Each image's boxes as one float32 batch, filled up with empty ones.
+
+    With `n_classes`, a box's class becomes a 0/1 column for each. One region may have several findings, and a detector
+    has one answer for it, so boxes that all but coincide share their classes.
+    """
+    padded = np.zeros((len(boxes), max(1, *map(len, boxes)), 4 + n_classes), np.float32)
     for target, own in zip(padded, boxes, strict=True):
-        target[: len(own)] = own[:, :4]
+        target[: len(own), :4] = own[:, :4]
+        if n_classes:
+            coincide = iou(own[:, None, :4], own[:, :4]) > COINCIDING_IOU
+            target[: len(own), 4:] = coincide @ (own[:, 4:] == np.arange(n_classes))
     return padded
 
 

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal
 from pydantic import Field
 
 from medai_nb.parameters import Folders, Settings
-from medai_nb.presets.classifiers import DINO_SMALL, FROZEN, ClassifierMember, with_heads
+from medai_nb.presets.classifiers import DINO_BASE, DINO_SMALL, FROZEN, ClassifierMember, with_heads
 
 PREPROCESSORS = ("none", "blur", "clahe", "clahe_l")
 
@@ -37,6 +37,15 @@ PRESETS = {
             AptosMember(name="dino_none", arch=DINO_SMALL, image_size=294, **FROZEN).changed({"epochs": 20}),
             "ridge",
             "attention",
+        )
+    ),
+    # Small lesions need pixels. ConvNeXt and attention heads added nothing on these photos.
+    "best": _with_softmax_twin(
+        (
+            *with_heads(
+                AptosMember(name="detail", arch=DINO_SMALL, image_size=448, **FROZEN), "ridge", prefix="detail_"
+            ),
+            *with_heads(AptosMember(name="whole", arch=DINO_BASE, image_size=280, **FROZEN), "ridge", prefix="whole_"),
         )
     ),
     # The write-up gives no rates or batch sizes: those are our choice.

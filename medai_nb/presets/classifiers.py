@@ -62,6 +62,19 @@ FROZEN: dict[str, Any] = {
 }
 
 
-def with_heads(first: AnyClassifier, *kinds: str) -> tuple[AnyClassifier, ...]:
+def with_heads(first: AnyClassifier, *kinds: str, prefix: str = "") -> tuple[AnyClassifier, ...]:
     """A frozen member, and a copy for each other kind of head, "ridge" or "attention". They share one backbone."""
-    return first, *(first.model_copy(update={"name": kind, kind: True}) for kind in kinds)
+    return first, *(first.model_copy(update={"name": prefix + kind, kind: True}) for kind in kinds)
+
+
+def three_backbones(member: type[AnyClassifier]) -> tuple[AnyClassifier, ...]:
+    """The members of `best`: one network for fine detail, a larger one for the whole, and one of another family."""
+    frozen: dict[str, Any] = FROZEN | {"epochs": 20}
+    detail = member(name="detail", arch=DINO_SMALL, image_size=392, **frozen)
+    whole = member(name="whole", arch=DINO_BASE, image_size=224, **frozen)
+    convnext = member(name="convnext", arch=CONVNEXT, image_size=288, **frozen)
+    return (
+        *with_heads(detail, "ridge", "attention", prefix="detail_"),
+        *with_heads(whole, "ridge", "attention", prefix="whole_"),
+        *with_heads(convnext, "ridge", "attention", prefix="convnext_"),
+    )

@@ -1,7 +1,12 @@
-"""The detectors that a name selects."""
+"""The detectors that a name selects, and the members that find anyone's boxes."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
+
+from medai_nb.members import Member
+from medai_nb.presets.classifiers import DINO_SMALL
 
 
 @dataclass(frozen=True)
@@ -37,4 +42,38 @@ DESIGNS = {
     "yolo_small": Design("yolo", "resnet18.a1_in1k", (64, 96, 128), 1),
     "yolotr_small": Design("yolo", "resnet18.a1_in1k", (64, 96, 128), 1, transformer=True),
     "vfnet_small": Design("vfnet", "resnet18.a1_in1k", (64,) * 3, 1),
+}
+
+
+class DetectorMember(Member):
+    """The fields that a classifier has too mean the same here."""
+
+    design: str
+    scales: tuple[float, ...] = (1,)  # its views at test time
+    voting: bool = True  # whether overlapping candidates are averaged, rather than only suppressed
+    frozen: bool = False
+    head_epochs: NonNegativeInt = 0
+    backbone_lr: PositiveFloat = 1.0
+    freeze_batch_norm: bool = False
+    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    weight_decay: NonNegativeFloat = 0.05
+
+
+def _family(*names: str, **shared: Any) -> tuple[DetectorMember, ...]:
+    return tuple(DetectorMember(name=name, design=f"{name}_small", batch_size=16, **shared) for name in names)
+
+
+# The backbone's rate counts only if `frozen` is switched off.
+_ON_DINO: dict[str, Any] = {"arch": DINO_SMALL, "frozen": True, "lr": 3e-3, "backbone_lr": 0.02, "dropout": 0.2}
+_TUNED: dict[str, Any] = {"image_size": 640, "epochs": 35, "lr": 1e-3, "backbone_lr": 0.2, "batch_size": 8}
+
+BOX_PRESETS = {
+    "demo": _family("yolo", arch="test_resnet", pretrained=False, image_size=96, epochs=15, lr=6e-3),
+    "fast": _family("yolo", "vfnet", image_size=280, epochs=12, **_ON_DINO),
+    "best": _family("yolo", "yolotr", "vfnet", image_size=392, epochs=16, scales=(1, 0.85), **_ON_DINO),
+    # The X-ray write-up's two families, trained whole.
+    "writeup": tuple(
+        DetectorMember(name=name, design=name, arch=DESIGNS[name].arch, scales=(1, 0.83), **_TUNED)
+        for name in ("yolov5m", "vfnetr50")
+    ),
 }

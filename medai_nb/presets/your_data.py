@@ -8,9 +8,10 @@ from pydantic import Field
 from medai_nb.errors import SettingsError
 from medai_nb.machine import LowerCase
 from medai_nb.parameters import Names, Settings
-from medai_nb.presets.classifiers import CONVNEXT, DINO_SMALL, FROZEN, ClassifierMember, with_heads
+from medai_nb.presets.classifiers import CONVNEXT, DINO_SMALL, FROZEN, ClassifierMember, three_backbones, with_heads
+from medai_nb.presets.detectors import BOX_PRESETS
 
-QUESTIONS = ("auto", "classes", "ordinal", "multilabel", "regression")  # the values of the parameter `task`
+QUESTIONS = ("auto", "classes", "ordinal", "multilabel", "regression", "boxes")  # the values of the parameter `task`
 
 _DEMO: dict[str, Any] = {"pretrained": False, "image_size": 64, "epochs": 12, "lr": 6e-3, "batch_size": 16}
 _TUNED: dict[str, Any] = {"head_epochs": 2, "epochs": 12, "lr": 1e-3, "batch_size": 16, "dropout": 0.3}
@@ -22,6 +23,7 @@ PRESETS = {
         "ridge",
         "attention",
     ),
+    "best": three_backbones(ClassifierMember),
     # There is no write-up for your data. This is what the five have in common: fine-tuned networks of two families.
     "writeup": (
         ClassifierMember(name="convnext", arch=CONVNEXT, image_size=384, pooling="summary", backbone_lr=0.1, **_TUNED),
@@ -33,25 +35,36 @@ PRESETS = {
 class OwnSettings(Settings[ClassifierMember]):
     notebook: ClassVar[str] = "your_data"
     presets: ClassVar[Mapping[str, tuple[Any, ...]]] = PRESETS
-    preset_defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {"fast": {"fold": "all"}}
+    preset_defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {name: {"fold": "all"} for name in ("fast", "best")}
     identity_fields: ClassVar[tuple[str, ...]] = (*Settings.identity_fields, "task", "mirror")
 
     metadata_columns: Names = ("auto",)
-    task: Annotated[Literal["auto", "classes", "ordinal", "multilabel", "regression"], LowerCase] = "auto"
+    task: Annotated[Literal["auto", "classes", "ordinal", "multilabel", "regression", "boxes"], LowerCase] = "auto"
     grades: Names = ()
     positive: str = ""
     sensitivity: float = Field(0.9, gt=0, le=1)
     mirror: bool = False
+    box_format: Annotated[Literal["", "coco", "yolo", "voc", "table", "xyxy", "xywh", "cxcywh"], LowerCase] = ""
+    unlisted: Annotated[Literal["", "empty", "leave_out"], LowerCase] = ""  # images that no file of boxes mentions
 
     @classmethod
     def of(cls, **parameters: Any) -> Self:
-        """`fast` trains every fold only because frozen members share their features."""
+        """Every fold is the default only for frozen classifiers, whose heads train in seconds."""
         settings = super().of(**parameters)
-        if parameters.get("fold") in (None, "") and not all(member.frozen for member in settings.ensemble):
+        is_cheap = settings.task != "boxes" and all(member.frozen for member in settings.ensemble)
+        if parameters.get("fold") in (None, "") and not is_cheap:
             return super().of(**parameters | {"fold": 0})
         return settings
+
+    @property
+    def preset_members(self) -> tuple[Any, ...]:
+        return BOX_PRESETS[self.preset] if self.task == "boxes" else super().preset_members
 
     def check(self) -> None:
         super().check()
         if self.grades and (self.task not in ("auto", "ordinal") or len(set(self.grades)) < max(len(self.grades), 2)):
             raise SettingsError("grades lists two or more different labels, from the lowest up, for an ordinal task.")
+        if (self.box_format or self.unlisted) and self.task not in ("auto", "boxes"):
+            raise SettingsError(f"box_format and unlisted are for boxes, and the task is {self.task}.")
+        if self.task == "boxes" and (self.positive or self.metadata_columns not in (("auto",), ("none",))):
+            raise SettingsError("A detector reads only the image, so it takes neither positive nor metadata_columns.")

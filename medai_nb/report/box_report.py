@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -37,16 +37,23 @@ def show_boxes(
         (truth, {"color": TRUE_COLOUR, "linestyle": "--", "zorder": 2.5}),
         (found, {"color": FOUND_COLOUR}),
     ):
-        for axis, image, boxes in zip(grid.axes, images, all_boxes, strict=False):
-            height, width = np.squeeze(image).shape[:2]
+        for axis, boxes in zip(grid.axes[: len(images)], all_boxes, strict=False):
             boxes = _surest(boxes) if boxes.shape[1] == 5 else boxes
-            for left, top, right, bottom, *score in rescale(boxes[boxes[:, 2] > boxes[:, 0]], width, height):
-                x, y = np.array([[left, right, right, left, left], [top, top, bottom, bottom, top]]) - 0.5
-                axis.plot(x, y, linewidth=0.6 + 2 * score[0] if score else 1.2, scalex=False, scaley=False, **style)
-                if score:
-                    plate = {"facecolor": FOUND_COLOUR, "edgecolor": "none", "pad": 0.5}
-                    axis.text(x[0], y[0], f"{score[0]:.2f}", va="bottom", fontsize=7, bbox=plate, clip_on=True)
+            for box in boxes[boxes[:, 2] > boxes[:, 0]]:
+                text, width = (f"{box[4]:.2f}", 0.6 + 2 * box[4]) if len(box) == 5 else ("", 1.2)
+                draw_box(axis, box, text, linewidth=width, **style)
     return grid
+
+
+def draw_box(axis: Any, box: np.ndarray, text: str, **style: Any) -> None:
+    """Corners in fractions, on the image that the axis shows."""
+    height, width = axis.images[0].get_size()
+    left, top, right, bottom = rescale(box[None, :4], width, height)[0] - 0.5
+    axis.plot([left, right, right, left, left], [top, top, bottom, bottom, top], scalex=False, scaley=False, **style)
+    if text:
+        plate = {"facecolor": style["color"], "edgecolor": "none", "pad": 0.5}
+        side = "bottom" if top > 0.08 * height else "top"
+        axis.text(left, top, text, va=side, fontsize=7, bbox=plate, clip_on=True, parse_math=False)
 
 
 def _surest(boxes: np.ndarray) -> np.ndarray:

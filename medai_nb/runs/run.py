@@ -254,7 +254,7 @@ class Run:
 
     def _refuse_a_single_class(self) -> None:
         for fold in self.folds if "label" in self.data.cases else ():
-            if self.data.cases["label"][self.fold_of != fold].nunique() < 2:
+            if not self.data.is_varied(np.flatnonzero(self.fold_of != fold)):
                 raise DataError(
                     f"Outside fold {fold} every image has the same label, so its models could learn nothing. "
                     "A class needs images of at least two patients, in different folds."

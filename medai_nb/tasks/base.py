@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from medai_nb.data.listing import Listing
-from medai_nb.errors import RunError
+from medai_nb.errors import RunError, SettingsError
 from medai_nb.evaluation.checks import Check
 from medai_nb.evaluation.intervals import Score
 from medai_nb.fingerprints import KeyedByUse
@@ -83,6 +83,7 @@ class Task(KeyedByUse, ABC):
     options: ClassVar[tuple[str, ...]] = ()  # what `predict` takes beside its inputs
     case_column: ClassVar[str] = "id"  # of the answers: the one that names each row's case
     reads_single_files: ClassVar[bool] = True
+    variants: ClassVar[Mapping[str, type["Task"]]] = {}  # the tasks that take over for some values of `task`
     services: ClassVar[Mapping[str, Service]] = {}  # further endpoints: (image, its prediction, fitted) to JSON
 
     @property
@@ -98,6 +99,10 @@ class Task(KeyedByUse, ABC):
 
     def settings(self, **parameters: Any) -> Any:
         return self.settings_class.of(**{**self.defaults, **parameters})
+
+    def for_data(self, settings: Any) -> tuple["Task", Any]:
+        """The task and the settings that suit the data: these, unless it is one of the `variants`."""
+        return self, settings
 
     @abstractmethod
     def read(self, settings: Any) -> Any:
@@ -184,6 +189,10 @@ class Task(KeyedByUse, ABC):
     def answers(self, ensemble: Ensemble, outputs: pd.DataFrame) -> pd.DataFrame:
         """From outputs to the table that users see."""
 
+    def as_coco(self, ensemble: Ensemble, answers: Iterator[pd.DataFrame], inputs: Any) -> list[dict[str, Any]]:
+        """The answers for these inputs in COCO's format for results."""
+        raise SettingsError("Only a run of your own boxes writes COCO JSON. Give a .csv, .tsv or .xlsx file.")
+
     @abstractmethod
     def find_test(self, ensemble: Ensemble, folder: Path | None, inputs: Sequence[Path], settings: Any) -> Any:
         """The cases of a submission: those that a competition's `folder` lists, or else the inputs."""
@@ -210,6 +219,10 @@ class Task(KeyedByUse, ABC):
     def metadata_fields(self, ensemble: Ensemble) -> dict[str, str]:
         """The metadata that the members read, each with a description."""
         return {}
+
+    def reply(self, answers: pd.DataFrame) -> dict[str, Any]:
+        """The answers for one image, as JSON."""
+        return answers.to_dict("records")[0]
 
     def describe(self, ensemble: Ensemble) -> dict[str, Any]:
         """What a web page should know of this run."""

@@ -1,34 +1,19 @@
-"""The base for tasks that answer for each image with boxes, and for its study with a class."""
+"""The base for tasks that train detectors: the hooks of one network."""
 
-from abc import abstractmethod
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from functools import partial
-from itertools import chain
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
+from medai_nb.data.boxed_images import BoxedImages
 from medai_nb.data.decoding import read_resized
-from medai_nb.data.layouts import siim_covid
-from medai_nb.data.listing import Listing
-from medai_nb.data.radiographs import Radiographs, describe
 from medai_nb.data.resize import squash
-from medai_nb.errors import RunError
-from medai_nb.evaluation import verdicts
-from medai_nb.evaluation.box_scores import class_metrics
-from medai_nb.evaluation.calibration import fit_classes, fit_each
-from medai_nb.evaluation.checks import Check, check_images
-from medai_nb.evaluation.intervals import Score, estimate
-from medai_nb.evaluation.verdicts import MemberOutputs, Verdict
+from medai_nb.evaluation.checks import Check, check_boxes
 from medai_nb.io.levels import levels_of
-from medai_nb.io.uploads import Inputs, find_images
 from medai_nb.models.saved import Spec
-from medai_nb.tasks.base import Ensemble, Fitted, Task
-from medai_nb.tasks.classifier import ImageClassifier
-from medai_nb.tasks.image_files import IMAGES_AT_ONCE, in_parts, readable_images
+from medai_nb.tasks.base import Ensemble, Task
+from medai_nb.tasks.image_files import readable_images
 
 if TYPE_CHECKING:  # fusing boxes should not have to wait for torch
     from torch import Tensor
@@ -40,162 +25,63 @@ AtEachSize = dict[int, np.ndarray]  # one image, at each size that a member was 
 
 
 class DetectionTask(Task):
-    """A member with a `design` is a detector, and any other is a `classifier` of studies."""
+    """`BoxTask` answers with anyone's boxes, and `RadiographTask` in the terms of the COVID competition."""
 
-    classifier: ClassVar[ImageClassifier]
+    def spec(self, job: "Job") -> Spec:
+        """Plain data that is saved with a detector, and from which it can be built again."""
+        member, data = job.member, job.data
+        spec = member.model_dump(mode="json", include={"arch", "image_size", "frozen", "dropout", "scales", "voting"})
+        return spec | {
+            "detector": member.design,
+            "frame_size": max(member.image_size, data.side),
+            "levels": data.levels,
+        }
 
-    @abstractmethod
-    def postprocess(self, outputs: Sequence[MemberOutputs], fitted: Fitted) -> list[Verdict]:
-        """From what each member said of the images of whole studies to one verdict on each."""
-
-    def augment(self, inputs: "Tensor", boxes: "Tensor") -> tuple["Tensor", "Tensor"]:
+    def augment(self, inputs: "Tensor", boxes: "Tensor", spec: Spec) -> tuple["Tensor", "Tensor"]:
         """A detector's training batch to a batch."""
         from medai_nb.training.box_augment import augment_boxes
 
-        return augment_boxes(inputs, boxes)
+        return augment_boxes(inputs, boxes, mirror=spec.get("mirror", True))
 
     def fit(self, learn: "MemberLearner", job: "Job") -> None:
         """A detector's training call."""
         learn.fit_in_two_phases(job.member)
 
-    # Reading and training
-
-    def check(self, data: Radiographs, settings: Any) -> Check:
-        check = check_images(data, settings.n_folds)
-        return replace(check, findings=[data.summary, *check.findings])
-
-    def read_for(
-        self, ensemble: Ensemble, source: Path, settings: Any, by: Sequence[str]
-    ) -> tuple[Radiographs, Listing]:
-        listing, rows = siim_covid.list_train(settings.data_path, settings)
-        return siim_covid.assemble_radiographs(listing, rows, settings, max(_sizes(ensemble))), listing
+    def check(self, data: BoxedImages, settings: Any) -> Check:
+        return check_boxes(data, settings.n_folds)
 
     def learner(self, job: "Job") -> "MemberLearner":
         from medai_nb.tasks import detectors
 
-        return detectors.learner(job, self.augment) if job.member.design else self.classifier.learner(job)
+        return detectors.learner(job, self.spec(job), self.augment)
 
     def train_member(self, job: "Job", pool: Sequence[Path] = (), pseudo: Any = None) -> "Trained":
         """A detector. `pseudo` has the boxes, perhaps none, of some rows of `pool`, which join the training images."""
         from medai_nb.tasks import detectors
 
-        return detectors.train(detectors.learner(job, self.augment, pool, pseudo), job, self.fit)
+        return detectors.train(detectors.learner(job, self.spec(job), self.augment, pool, pseudo), job, self.fit)
 
     def build(self, spec: Spec, backbone: Any = None) -> Any:
         from medai_nb.models.detection.detector import Detector
 
-        return Detector(spec, backbone) if "detector" in spec else self.classifier.build(spec, backbone)
+        return Detector(spec, backbone)
 
     def probe(self, model: Any, spec: Spec) -> np.ndarray:
-        return self.probe_detector(model, spec) if "detector" in spec else self.classifier.probe(model, spec)
+        return self.probe_detector(model, spec)
 
     def probe_detector(self, model: Any, spec: Spec) -> np.ndarray:
         from medai_nb.tasks import detectors
 
         return detectors.probe(model, spec)
 
-    def probe_answers(self, fitted: Fitted) -> pd.DataFrame:
-        rng, outputs = np.random.RandomState(0), []
-
-        def some_boxes() -> np.ndarray:
-            return np.c_[rng.uniform([0, 0, 0.5, 0.5], [0.3, 0.3, 0.8, 0.8], (6, 4)), rng.rand(6) ** 4]
-
-        for number in range(60):
-            boxes = [(name, some_boxes()) for name in fitted["floors"]]
-            outputs.append(MemberOutputs(str(number // 2), boxes, {"made up": rng.dirichlet(np.ones(4))}))
-        return pd.DataFrame(
-            [np.r_[one.none, one.classes, one.boxes.sum(0)] for one in self.postprocess(outputs, fitted)]
-        )
-
-    # Predicting
-
-    def stream(self, ensemble: Ensemble, inputs: Inputs) -> Iterator[pd.DataFrame]:
-        """DICOM files of one study share their class probabilities. A file that names no study is one by itself."""
-        ids, paths = find_images(inputs)
-        cases = describe(paths).assign(id=ids, path=paths)
-        one_patient = cases.groupby("study")["patient"].transform("nunique") == 1  # else it is a placeholder
-        cases = cases.assign(study=cases["study"].where((cases["study"] != "") & one_patient, cases["id"]))
-        return map(partial(self.answers, ensemble), self.infer(ensemble, cases))
-
     def readable(self, inputs: Sequence[Path]) -> dict[str, Path]:
         return readable_images(inputs)
 
-    def cases_of(self, data: Radiographs, rows: np.ndarray) -> pd.DataFrame:
-        return data.as_labelled(rows)
 
-    def infer(self, ensemble: Ensemble, cases: pd.DataFrame) -> Iterator[pd.DataFrame]:
-        """Each part ends as soon as it is large enough and holds only whole studies."""
-        studies, places = list(cases["study"]), pd.Series(range(len(cases)))
-        is_whole = places.groupby(studies).transform("max").cummax() == places
-        readers = [partial(_read, path, _sizes(ensemble), ensemble.spec) for path in cases["path"]]
-        parts = in_parts(lambda images, rows: self._run_members(ensemble, images, studies[rows]), readers)
-        waiting: list[MemberOutputs] = []
-        for place, output in enumerate(chain.from_iterable(parts)):
-            waiting.append(output)
-            if is_whole[place] and (len(waiting) >= IMAGES_AT_ONCE or place + 1 == len(cases)):
-                own = cases.iloc[place + 1 - len(waiting) : place + 1]
-                yield own.assign(verdict=pd.Series(self.postprocess(waiting, ensemble.fitted), own.index))
-                waiting = []
-
-    def _run_members(self, ensemble: Ensemble, images: list[AtEachSize], studies: list[str]) -> list[MemberOutputs]:
-        from medai_nb.tasks import detectors
-
-        outputs = [MemberOutputs(study, []) for study in studies]
-        for name, found in detectors.run_members(ensemble, images):
-            for output, boxes in zip(outputs, found, strict=True):
-                output.boxes.append((name, boxes))
-        if (classifiers := _classifiers(ensemble)).members:
-            own = [image[classifiers.spec["frame_size"]] for image in images]
-            for name, rows in self.classifier.run_members(classifiers, own, pd.DataFrame(index=studies))[0].items():
-                for output, probabilities in zip(outputs, rows, strict=True):
-                    output.classes[name] = probabilities
-        return outputs
-
-    def answers(self, ensemble: Ensemble, outputs: pd.DataFrame) -> pd.DataFrame:
-        final = [verdicts.calibrated(verdict, ensemble.fitted.get("calibration")) for verdict in outputs["verdict"]]
-        return verdicts.verdict_table(outputs, final).set_axis(outputs.index)
-
-    def find_test(
-        self, ensemble: Ensemble, folder: Path | None, inputs: Sequence[Path], settings: Any
-    ) -> siim_covid.TestSet:
-        return (siim_covid.read_test(folder, settings) if folder else None) or siim_covid.loose_test(inputs, settings)
-
-    def submit(self, ensemble: Ensemble, test: siim_covid.TestSet, known: pd.DataFrame, **options: Any) -> pd.DataFrame:
-        answers = self.answers(ensemble, pd.concat(self.infer(ensemble, test.images)))
-        return verdicts.as_submission(answers, test.ids)
-
-    def classifiers(self, ensemble: Ensemble) -> tuple[ImageClassifier, Ensemble]:
-        """The detectors point at their own evidence."""
-        if not (own := _classifiers(ensemble)).members:
-            raise RunError("This run has no study classifier, which is what that needs.")
-        return self.classifier, own
-
-    # Scoring
-
-    def scores(
-        self, ensemble: Ensemble, data: Radiographs, rows: np.ndarray, answers: pd.DataFrame
-    ) -> dict[str, Score]:
-        cases = data.as_labelled(rows)
-        measures = class_metrics(cases, list(cases["boxes"]), verdicts.table_verdicts(cases, answers))
-        return {name: estimate(metric, cases["group"].to_numpy()) for name, metric in measures.items()}
-
-    def recalibrate(
-        self, ensemble: Ensemble, data: Radiographs, rows: np.ndarray, outputs: pd.DataFrame
-    ) -> dict[str, Any]:
-        clear, given = np.array([[len(data.boxes[row]) == 0] for row in rows], float), list(outputs["verdict"])
-        calibration = {"none": fit_each(np.array([[verdict.none] for verdict in given]), clear)}
-        if given[0].classes is not None:
-            calibration["classes"] = fit_classes(np.array([verdict.classes for verdict in given]), data.labels[rows])
-        return {"calibration": calibration}
-
-
-def _classifiers(ensemble: Ensemble) -> Ensemble:
-    return replace(ensemble, members=[member for member in ensemble.members if "detector" not in member.spec])
-
-
-def _sizes(ensemble: Ensemble) -> set[int]:
+def frame_sizes(ensemble: Ensemble) -> set[int]:
     return {member.spec["frame_size"] for member in ensemble.members}
 
 
-def _read(path: Path, sizes: set[int], spec: Spec) -> AtEachSize:
-    return {size: read_resized(path, squash, size, levels_of(spec)) for size in sizes}
+def read_at_each_size(path: Path, ensemble: Ensemble, may_be_black: bool = False) -> AtEachSize:
+    levels = levels_of(ensemble.spec)
+    return {size: read_resized(path, squash, size, levels, may_be_black) for size in frame_sizes(ensemble)}

@@ -84,11 +84,20 @@ function plainResult(row) {
   };
 }
 
+function boxResult({ prediction, boxes }) {
+  const place = (box) => `x ${Math.round(box.xmin)} to ${Math.round(box.xmax)}, y ${Math.round(box.ymin)} to ${Math.round(box.ymax)}`;
+  return {
+    headline: `Found: ${words(prediction).replaceAll("|", ", ")}`,
+    rows: boxes.filter((box) => box.flag).map((box) => [words(box.prediction), percent(box.confidence), place(box)]),
+  };
+}
+
 async function check() {
   const asked = edition;
   const answer = await (await sendPhoto(isSkin ? "/api/assess" : "/api/predict")).json();
   if (asked !== edition) return;
-  const { headline, advice = "", chance = "", rows } = isSkin ? skinResult(answer) : plainResult(answer);
+  const inWords = isSkin ? skinResult : answer.boxes ? boxResult : plainResult;
+  const { headline, advice = "", chance = "", rows } = inWords(answer);
   byId("headline").textContent = headline;
   byId("advice").textContent = advice;
   byId("chance").textContent = chance;
@@ -100,7 +109,7 @@ async function check() {
   const demo = answer.note ? `This is a ${answer.note}. ` : "";
   byId("result-note").textContent = demo + (answer.disclaimer ?? "This is research software and no diagnosis.");
   byId("result").dataset.risk = answer.risk ?? "";
-  byId("explain").hidden = !rows.length;
+  byId("explain").hidden = !rows.length || Boolean(answer.boxes);
   byId("explanation").hidden = true;
   byId("result").hidden = false;
   byId("result").scrollIntoView();

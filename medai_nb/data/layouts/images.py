@@ -57,7 +57,7 @@ def list_labelled(listing: Listing, settings: Settings, layout: Layout, scored: 
     rows = pd.DataFrame({"path": own.paths, "scored": scored, **label_columns(truth)})
     keys = find_keys(own, settings.group_column, rows["label"].to_numpy(), columns)
     metadata = layout.metadata(own) if layout.metadata else _metadata(own, settings, columns)
-    rows = rows.assign(id=_ids(own, keys), split=np.where(split == UNSPLIT_TEST, "", split)[has_label])
+    rows = rows.assign(id=image_ids(own, keys), split=np.where(split == UNSPLIT_TEST, "", split)[has_label])
     rows = rows.assign(**key_columns(keys, len(own)), **metadata).set_axis(np.flatnonzero(has_label))
 
     positive = layout.positive or _positive(labels, columns, getattr(settings, "positive", ""))
@@ -78,8 +78,8 @@ def list_labelled(listing: Listing, settings: Settings, layout: Layout, scored: 
     notes = [*listing.notes, _where_from(listing, columns), *on_rivals, *on_missing]
     notes += [_describe_task(labels, positive), *labels.notes]
     notes += [f"The metadata are {first_few(kinds, 20)}." if kinds else NO_METADATA]
-    notes += _left_out(listing, "without a label", ~is_listed & ~is_test)
-    notes += _left_out(listing, "whose label is unknown", is_listed & ~has_label & ~is_test)
+    notes += left_out(listing, "without a label", ~is_listed & ~is_test)
+    notes += left_out(listing, "whose label is unknown", is_listed & ~has_label & ~is_test)
     return Listed(rows, about, notes, [*listing.warnings, *_telling_metadata(metadata, truth)])
 
 
@@ -94,7 +94,7 @@ def _asked(settings: Settings, layout: Layout, known: Layout) -> Asked:
     )
 
 
-def _left_out(listing: Listing, why: str, rows: np.ndarray) -> list[str]:
+def left_out(listing: Listing, why: str, rows: np.ndarray) -> list[str]:
     names = [file.rpartition("/")[2] for file in listing.images["file"][rows]]
     return [f"Images {why}, left out: {len(names):,} ({first_few(names)})."] if names else []
 
@@ -142,7 +142,7 @@ def name_missing_files(listing: Listing, columns: list[Column], settings: Settin
     return notes
 
 
-def _ids(listing: Listing, keys: list[Key]) -> np.ndarray:
+def image_ids(listing: Listing, keys: list[Key]) -> np.ndarray:
     """What the table calls each image, or else its path in its split.
 
     Ids are saved with a run, so a patient's folder gets a number in place of its name.

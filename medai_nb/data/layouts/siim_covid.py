@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from medai_nb.data.assembly import Listed, assemble, for_training
+from medai_nb.data.boxed_images import lies_outside
 from medai_nb.data.decoding import readable
 from medai_nb.data.file_index import resolve_files
 from medai_nb.data.groups import Key, conceal, key_columns
@@ -34,7 +35,6 @@ from medai_nb.threads import thread_map
 
 CLASS_COLUMNS = ("Negative for Pneumonia", "Typical Appearance", "Indeterminate Appearance", "Atypical Appearance")
 STUDY_COLUMNS = ("StudyInstanceUID", "study_id", "study")
-OVERHANG = 0.1  # a box may reach this share of a side past the edge; more means that it is in other units
 
 
 @dataclass(frozen=True)
@@ -139,9 +139,7 @@ def as_fractions(boxes: Sequence[np.ndarray], images: pd.DataFrame) -> list[np.n
     """Pixel boxes in fractions of each image's width and height, cut to its edges."""
     sides = images[["width", "height"]].to_numpy()
     fractions = [box_text.rescale(own, *(1 / side)) for own, side in zip(boxes, sides, strict=True)]
-    if outside := [
-        name for name, own in zip(images["id"], fractions, strict=True) if (abs(own - 0.5) > 0.5 + OVERHANG).any()
-    ]:
+    if outside := [name for name, own in zip(images["id"], fractions, strict=True) if lies_outside(own).any()]:
         raise DataError(
             f"Boxes lie outside their images: {first_few(outside)}. If the images are resized copies, add a meta.csv "
             "with image_id and the width and height that the boxes refer to."

@@ -11,6 +11,7 @@ from medai_nb.data.decoding import image_cache
 from medai_nb.data.file_index import describe_faults
 from medai_nb.data.groups import key_columns, without_placeholder
 from medai_nb.data.joining import is_submission, list_folder
+from medai_nb.data.listing import Listing
 from medai_nb.data.patients import find_keys
 from medai_nb.data.resize import Resize
 from medai_nb.data.splits import UNSPLIT_TEST, find_split
@@ -36,6 +37,11 @@ def list_test(folder: Path, settings: Settings) -> TestImages | None:
     listing = list_folder(folder, only_test=True)
     is_usable = settings.fold_column.lower() == "none" or listing.find(settings.fold_column)
     is_test = np.isin(find_split(listing, settings.fold_column if is_usable else "")[0], ["test", UNSPLIT_TEST])
+    return images_to_submit(listing, is_test, settings)
+
+
+def images_to_submit(listing: Listing, is_test: np.ndarray, settings: Settings) -> TestImages | None:
+    """A table of the test split gives the ids and their order."""
     tables = [source for source in listing.sources if source.role == "test"]
     tables.sort(key=lambda source: (source.table.path.stem.lower() != "test", not is_submission(source.table.path)))
     if tables:
@@ -63,9 +69,11 @@ def with_test(data: Images, folder: Path, settings: Settings) -> Images:
 
 
 def read_test(folder: Path, settings: Settings, resize: Resize) -> TestImages | None:
+    return (test := list_test(folder, settings)) and checked(test, settings, resize)
+
+
+def checked(test: TestImages, settings: Settings, resize: Resize) -> TestImages:
     """Decoded now, so that a faulty file is named before training. The digests tell when a submission is stale."""
-    if not (test := list_test(folder, settings)):
-        return None
     _, looks, signatures = image_cache(list(test.images["path"]), resize, settings.cache_size, settings.machine)
     images = test.images.join(looks, how="inner").assign(signature=list(signatures))
     person = images["person"] + " " + without_placeholder(images["patient_tag"])

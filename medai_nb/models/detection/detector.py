@@ -27,19 +27,26 @@ LEAST_CONFIDENCE = 0.001
 MOST_CANDIDATES = 1000
 MOST_BOXES = 100
 VOTING_IOU = 0.6
+IMAGENET_MEAN, IMAGENET_SPREAD = np.array([[123.7, 116.3, 103.5], [58.4, 57.1, 57.4]], np.float32)
 
 
-def standardise(image: np.ndarray, size: int) -> np.ndarray:
-    """An RGB image as grey (1, 1, size, size), with mean 0 and deviation 1 whatever its exposure."""
+def standardise(image: np.ndarray, size: int, colour: bool = False) -> np.ndarray:
+    """An RGB image as grey (1, 1, size, size), with mean 0 and deviation 1 whatever its exposure.
+
+    In `colour` it has three channels, on the one scale that the backbones know, since brightness may tell the class.
+    """
+    if colour:
+        return np.moveaxis((squash(image, size) - IMAGENET_MEAN) / IMAGENET_SPREAD, 2, 0).astype(np.float16)[None]
     grey = squash(image, size).mean(-1)
     return ((grey - grey.mean()) / (grey.std() + 1)).astype(np.float16)[None, None]
 
 
 class Trunk(nn.Module):
-    """Standardised images (b, 1, side, side) to a backbone's last three stages; to one map if `frozen` or flat."""
+    """Standardised images (b, channels, side, side) to a backbone's last three stages; to one map if frozen or flat."""
 
-    def __init__(self, arch: str, image_size: int, frozen: bool = False, pretrained: bool | str = False):
+    def __init__(self, spec: Spec, pretrained: bool | str = False):
         super().__init__()
+        arch, image_size, frozen = spec["arch"], spec["image_size"], spec["frozen"]
         self.network = create_backbone(arch, image_size, pretrained)
         if not hasattr(self.network, "forward_intermediates"):
             raise SettingsError(f"timm does not expose the stages of {arch}, so it cannot carry a detector.")
@@ -48,6 +55,8 @@ class Trunk(nn.Module):
         self.merged = frozen or flat
         # Halfway through a frozen transformer, features still describe texture; later ones find opacities less well.
         halfway = [max(count // 2 - 2, 0), max(count // 2 - 1, 1)]
+        if "classes" in spec:  # but only later ones know one kind of thing from another
+            halfway[1] = max(count * 3 // 4 - 1, 1)
         self.stages = halfway if flat and frozen else 2 if self.merged else 3
         with torch.no_grad():
             self.widths = [maps.shape[1] for maps in self.eval()(torch.zeros(1, 1, image_size, image_size))]
@@ -60,10 +69,10 @@ class Trunk(nn.Module):
         normed = [functional.layer_norm(own.movedim(1, -1).float(), own.shape[1:2]).movedim(-1, 1) for own in maps]
         return [torch.cat([functional.interpolate(own, maps[0].shape[2:], mode="bilinear") for own in normed], dim=1)]
 
-    def both_ways(self, pixels: Tensor) -> Tensor:
-        """The frozen features of standardised images and of their mirrors, (b, 2, channels, side, side)."""
+    def views(self, pixels: Tensor, mirror: bool) -> Tensor:
+        """The frozen features of standardised images and perhaps of their mirrors, (b, views, channels, side, side)."""
         images = pixels[:, 0].float()
-        return torch.stack([self(images)[0], self(images.flip(-1))[0]], dim=1)
+        return torch.stack([self(one)[0] for one in ([images, images.flip(-1)] if mirror else [images])], dim=1)
 
 
 class Finder(nn.Module):
@@ -79,7 +88,7 @@ class Finder(nn.Module):
         self.coarser = nn.ModuleList(convolution(*pair, 3, 2) for pair in pairwise(widths[len(inputs) - 1 :]))
         neck, head = (PathAggregation, YoloHead) if design.family == "yolo" else (TopDown, VarifocalHead)
         self.neck = neck(widths, design)
-        self.head: Any = head(design)
+        self.head: Any = head(design, len(spec.get("classes", ["opacity"])))
 
     def forward(self, *maps: Tensor) -> tuple[Tensor, ...]:
         levels = [self.entry(laid_out(maps[0]))] if self.entry else list(maps)
@@ -89,28 +98,31 @@ class Finder(nn.Module):
 
 
 class Detector(nn.Module):
-    """`spec` has detector, arch, image_size, frozen, dropout, scales and voting."""
+    """`spec` has detector, arch, image_size, frozen, dropout, scales and voting.
+
+    Without classes and mirror, it is an X-ray's: grey, of one class, and the same either way round.
+    """
 
     def __init__(self, spec: Spec, backbone: Trunk | None = None):
         super().__init__()
-        self.frozen = spec["frozen"]
-        self.backbone = backbone or Trunk(spec["arch"], spec["image_size"], self.frozen)
+        self.frozen, self.mirror = spec["frozen"], spec.get("mirror", True)
+        self.backbone = backbone or Trunk(spec)
         self.finder = Finder(self.backbone.widths, spec)
 
     def encode(self, pixels: Tensor) -> Tensor:
         """Standardised images as the inputs that views are taken of. Features are rounded as in their cache."""
-        return self.backbone.both_ways(pixels).half() if self.frozen else pixels
+        return self.backbone.views(pixels, self.mirror).half() if self.frozen else pixels
 
     def forward(self, view: Tensor) -> tuple[Tensor, ...]:
         return self.finder(view) if self.frozen else self.finder(*self.backbone(view))
 
     def candidates(self, inputs: Tensor, scales: Sequence[float]) -> Tensor:
-        """Scored boxes, (b, views, n, 5), moved back from each view. A negative scale mirrors."""
+        """Scored boxes, (b, views, n, 4 + classes), moved back from each view. A negative scale mirrors."""
         found = []
         for scale in scales:
             factors = torch.tensor([scale, abs(scale)], device=inputs.device).float().expand(len(inputs), 2)
             logits, boxes = self(move_inputs(inputs, factors, 0 * factors))[:2]
-            found.append(torch.cat([move_boxes(boxes, 1 / factors, 0 * factors), logits.sigmoid()[..., None]], dim=-1))
+            found.append(torch.cat([move_boxes(boxes, 1 / factors, 0 * factors), logits.sigmoid()], dim=-1))
         return torch.stack(found, dim=1)
 
 
@@ -127,3 +139,13 @@ def suppress(candidates: np.ndarray, voting: bool = False) -> np.ndarray:
         # Neighbours have moved together, and in fusion a weak twin would drag the sure box's confidence down.
         found = found[nms(found[:, :4], found[:, 4], NMS_IOU)]
     return found.clamp(0, 1).double().numpy()
+
+
+def suppress_by_class(candidates: np.ndarray, voting: bool = False) -> np.ndarray:
+    """The same for candidates with a score per class. The boxes get their class's number as a last column."""
+    found = [np.empty((0, 6))]
+    for label in np.flatnonzero(candidates[..., 4:].max((0, 1)) >= LEAST_CONFIDENCE).tolist():
+        boxes = suppress(candidates[..., [0, 1, 2, 3, 4 + label]], voting)
+        found.append(np.c_[boxes, np.full(len(boxes), label)])
+    boxes = np.concatenate(found)
+    return boxes[np.argsort(-boxes[:, 4], kind="stable")[: 3 * MOST_BOXES]]

@@ -1,7 +1,8 @@
 """Other views of an image, with the boxes moved to match.
 
-Inputs are (b, 1, channels, side, side) pixels, or (b, 2, channels, side, side) frozen features of the image and of its
-mirror. Features are moved just as pixels are, but cannot be mirrored: a left lung is not a right lung reversed.
+Inputs are (b, 1, channels, side, side) pixels or features, or (b, 2, channels, side, side) frozen features of the
+image and of its mirror. Features are moved just as pixels are, but cannot be mirrored: a left lung is not a right
+lung reversed.
 """
 
 import torch
