@@ -133,7 +133,9 @@ Thresholds = tuple[Probability, Probability] | Literal["f1"]
 class CovidSettings(Settings[CovidMember]):
     notebook: ClassVar[str] = "siim_covid"
     presets: ClassVar[Mapping[str, tuple[Any, ...]]] = PRESETS
-    preset_defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {"writeup": {"pseudo_thresholds": (0.6, 0.095)}}
+    preset_defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "writeup": {"pseudo_thresholds": (0.6, 0.095), "keep_all_steps": True}
+    }
 
     detector: Annotated[str, LowerCase] = ""
     study_weights: Weights = Field(default_factory=dict)
@@ -142,6 +144,7 @@ class CovidSettings(Settings[CovidMember]):
     exclude: Text = ""
     pseudo_labels: Text = ""
     pseudo_thresholds: Annotated[Thresholds, BeforeValidator(_thresholds)] = "f1"
+    keep_all_steps: bool = False  # also those that the validation images show to do harm
 
     def check(self) -> None:
         super().check()
