@@ -167,6 +167,29 @@ def test_a_table_of_patients_groups_coco_s_images(folder):
     assert folder.read_boxes().cases["group"].nunique() == 6
 
 
+def test_a_stray_click_is_left_out_with_a_warning(folder):
+    boxes = planted(folder)
+    box_formats.coco(folder.path, {file: [*own, ("mass", 9, 9, 9, 9)] for file, own in boxes.items()}, SIZE)
+    data = folder.read_boxes()
+    assert in_pixels(data) == by_name(boxes)
+    assert "without any area" in data.warnings[0]
+
+
+def test_a_file_named_for_training_may_leave_its_empty_images_out(folder):
+    boxes = planted(folder)
+    box_formats.coco(folder.path, {file: own for file, own in boxes.items() if own}, SIZE, "train.json")
+    assert in_pixels(folder.read_boxes(unlisted="empty")) == by_name(boxes)
+
+
+def test_voc_s_lists_give_the_split(folder):
+    box_formats.voc(folder.path, boxes := planted(folder, place="JPEGImages"), SIZE)
+    names = [file[11:-4] for file in boxes]
+    for part, own in {"train": names[:6], "val": names[6:9], "trainval": names[:9], "test": names[9:]}.items():
+        folder.table(f"ImageSets/Main/{part}.txt", "", ([name] for name in own))
+    data = folder.read_boxes()
+    assert (sorted(data.cases["split"]), len(data.test)) == (["train"] * 6 + ["val"] * 3, 3)
+
+
 def test_many_boxes_on_few_images(folder):
     boxes = {file: [("cell", n, n, n + 9, n + 9) for n in range(50)] for file in planted(folder, 6)}
     box_formats.table(folder.path, boxes, SIZE)

@@ -11,6 +11,7 @@ from medai_nb import siim_covid
 from medai_nb.data.fusion import CONF_TYPES
 from medai_nb.errors import DataError, DataWarning, SettingsError
 from medai_nb.evaluation.verdicts import MemberOutputs
+from medai_nb.presets.siim_covid import CovidSettings
 from medai_nb.siim_covid import none_probability, post_process, weighted_boxes_fusion
 
 LEFT, RIGHT = [0.1, 0.1, 0.3, 0.5], [0.6, 0.2, 0.9, 0.7]
@@ -156,3 +157,24 @@ def test_f1_thresholds_separate_what_can_be_separated():
     assert_allclose(
         siim_covid.f1_thresholds(verdicts, [np.empty((0, 4)), np.array([LEFT]), np.array([RIGHT])]), [0.6, 0.35]
     )
+
+
+@pytest.mark.parametrize("sharp", ["yolo", "yolo_pseudo"])
+def test_a_student_stays_only_if_it_helps(sharp):
+    right, wrong = [0.1, 0.1, 0.4, 0.4], [0.6, 0.6, 0.9, 0.9]
+    said = {name: np.array([[*wrong, 0.6], [*right, 0.5]]) for name in ("yolo", "yolo_pseudo")}
+    said[sharp] = np.array([[*right, 0.9 if sharp == "yolo_pseudo" else 0.05]])
+    outputs, truth = [MemberOutputs("a", list(said.items()))], [np.array([right])]
+    weights = siim_covid.choose_weights(outputs, truth, CovidSettings.of())
+    assert weights == ({"yolo_pseudo": 0} if sharp == "yolo" else {})
+    assert siim_covid.choose_weights(outputs, truth, CovidSettings.of(keep_all_steps=True)) == {}
+
+
+@pytest.mark.parametrize(("negative", "share"), [((0.9, 0.1), 0.25), ((0.1, 0.9), 0)])
+def test_the_classifier_gets_a_share_of_none_only_if_it_helps(negative, share):
+    """The detectors alone put the clear image just behind the other."""
+    outputs = [
+        MemberOutputs(str(n), [("a", np.array([[0, 0, 1, 1, sure]]))], {"b": np.array([own, 1 - own, 0, 0])})
+        for n, (sure, own) in enumerate(zip((0.5, 0.45), negative, strict=True))
+    ]
+    assert siim_covid.choose_share(outputs, np.array([True, False]), {}, {}) == share

@@ -53,6 +53,8 @@ def check_data(data: Path, parameters: Mapping[str, str], layout: str | None) ->
 
 
 def _guess_layout(folder: Path, parameters: Mapping[str, str]) -> str:
+    if set(parameters) & set(OwnSettings.model_fields) - set(PESettings.model_fields):
+        return "images"
     if siim_covid.is_competition(folder):
         return "xray"
     if set(parameters) & set(PESettings.model_fields) - set(OwnSettings.model_fields):

@@ -14,7 +14,7 @@ import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from medai_nb.errors import DataError
-from medai_nb.io.paths import open_file, read_bytes, read_table_bytes
+from medai_nb.io.paths import read_bytes, read_table_bytes
 from medai_nb.io.tables import Table
 
 NUMBERS = ["first", "second", "third", "fourth"]  # of a box, as they were written
@@ -96,10 +96,9 @@ class _Coco(BaseModel):
 
 def read_coco(file: Path) -> Annotations | None:
     """None for any other JSON, such as COCO's captions or a detector's results."""
-    with open_file(file) as stream:
-        if not stream.read(100).lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{"):
-            return None
-    text = read_table_bytes(file).decode("utf-8-sig", "replace")
+    if not _text(file, 100).lstrip().startswith("{"):
+        return None
+    text = _text(file)
     if not all(f'"{key}"' in text for key in ("file_name", "image_id", "bbox")) or '"segments_info"' in text:
         return None
     try:
@@ -159,7 +158,7 @@ def _voc_rows(file: Path) -> list[dict[str, Any]]:
 
 def read_yolo(files: Sequence[Path], name_files: Sequence[Path]) -> list[Annotations]:
     """For each folder of these text files, if most of those that hold anything start as YOLO's do."""
-    starts = (read_bytes(file, 200).decode("utf-8-sig", "replace").strip().partition("\n")[0] for file in files)
+    starts = (_text(file, 200).strip().partition("\n")[0] for file in files)
     fitting = [bool(_YOLO_LINE.fullmatch(start)) for start in starts if start]
     if 2 * sum(fitting) <= len(fitting):
         return []
@@ -221,8 +220,8 @@ def _class_names(files: Sequence[Path]) -> dict[int, str]:
     return found.get(first, {})
 
 
-def _text(file: Path) -> str:
-    return read_table_bytes(file).decode("utf-8-sig", "replace")
+def _text(file: Path, first_bytes: int = 0) -> str:
+    return (read_bytes(file, first_bytes) if first_bytes else read_table_bytes(file)).decode("utf-8-sig", "replace")
 
 
 def _by_folder(files: Iterable[Path]) -> dict[Path, list[Path]]:

@@ -27,7 +27,7 @@ from medai_nb.data.resize import squash
 from medai_nb.data.splits import UNSPLIT_TEST, find_split
 from medai_nb.data.words import plain
 from medai_nb.errors import DataError, first_few, question
-from medai_nb.io.annotations import CONVENTIONS, Annotations
+from medai_nb.io.annotations import CONVENTIONS, NUMBERS, Annotations, as_corners
 from medai_nb.io.box_tables import number_columns
 from medai_nb.io.images import image_size
 from medai_nb.io.levels import Levels
@@ -51,7 +51,13 @@ def with_task_decided(settings: OwnSettings) -> OwnSettings:
 
 
 def _holds_boxes(settings: OwnSettings) -> bool:
-    if not (found := find_annotations(settings.data_path, settings.table)):
+    try:
+        found = find_annotations(settings.data_path, settings.table)
+    except DataError as error:
+        raise question(
+            f"{error} Mend that or, to learn labels of whole images, name the task:", [{"task": "classes"}]
+        ) from None
+    if not found:
         return False
     listing = list_with(settings.data_path, found, settings)
     if not (label := _label_of_whole_images(listing, {one.path for one in found})):
@@ -149,6 +155,13 @@ def _read(found: Sequence[Annotations], listing: Listing, settings: OwnSettings)
         conventions = [settings.box_format]
     if not conventions:
         raise DataError(f"The tables {first_few(one.path.name for one in found)} write their boxes in different ways.")
+    if len(conventions) == 1:
+        corners = as_corners(rows[NUMBERS].to_numpy(), conventions[0])
+        if (is_click := has_box & (corners[:, 2:] == corners[:, :2]).any(1)).any():  # drawing tools leave these behind
+            listing.warnings.append(
+                f"Boxes without any area are left out: {first_few(rows['name'][is_click].unique())}."
+            )
+            has_box &= ~is_click
     boxes, convention = with_corners(rows[has_box], conventions, first_few((one.path.name for one in found), 2))
     return pd.concat([boxes, rows[~has_box]]), convention
 
@@ -166,7 +179,8 @@ def _known(
 ) -> tuple[np.ndarray, list[str]]:
     """Which images are labelled. One that no file mentions may be empty, or nobody may have looked at it."""
     is_listed = np.isin(range(len(listing)), rows["image"])
-    is_open = ~is_listed & np.isin(split, list(set(split[is_listed])))
+    part = np.where(split == "", "train", split)
+    is_open = ~is_listed & np.isin(part, list(set(part[is_listed])))
     names = [file.rpartition("/")[2] for file in listing.images["file"][is_open]]
     if not unlisted and form == "yolo":  # its documentation asks for no file where there is no object
         unlisted = "empty"
