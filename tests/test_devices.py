@@ -58,9 +58,15 @@ def test_the_list_of_operators_is_read_as_torch_means_it():
     assert not any(map(runs_on_apple, ["logspace", "linalg_eig"]))
 
 
-@pytest.mark.parametrize("name", RUNS)
-def test_a_notebook_runs_on_a_gpu_with_one_wait_a_step(name, tmp_path):
-    notebook, parameters = TESTS.parent / "nbs" / f"{name}.ipynb", ["epochs=1", *RUNS[name].split()]
+OTHER_NETWORKS = [
+    "task=boxes",
+    "preset=fast arch=test_resnet pretrained=False image_size=64 fold=0",
+]  # and all its heads
+
+
+@pytest.mark.parametrize(("name", "given"), [*RUNS.items(), *(("06_your_data", one) for one in OTHER_NETWORKS)])
+def test_a_notebook_runs_on_a_gpu_with_one_wait_a_step(name, given, tmp_path):
+    notebook, parameters = TESTS.parent / "nbs" / f"{name}.ipynb", ["epochs=1", *given.split()]
     command = [sys.executable, TESTS / "on_pretend_gpu.py", notebook, *parameters]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, (done.stdout + done.stderr)[-4000:]

@@ -71,7 +71,8 @@ def detection_sections(
 ) -> list[Section]:
     """`found` has each of the rows' boxes, and `flags` one entry for each of those."""
     judged, groups = Detections.on(data, rows, found), data.cases["group"].to_numpy()[rows]
-    flagged = {row: found[place][flags[judged.image == place]] for place, row in enumerate(rows)}
+    by_image = np.split(flags, np.cumsum(list(map(len, found)))[:-1])
+    flagged = {row: boxes[own] for row, boxes, own in zip(rows, found, by_image, strict=True)}
     per_class = {
         name: {"true boxes": judged.n_true[:, label].sum(), "AP": str(scores.get(f"ap_{name}", scores["ap"]))}
         | {what: str(estimate(judged.at(flags, label)[what], groups)) for what in ("sensitivity", "precision")}
