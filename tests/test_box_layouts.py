@@ -238,6 +238,10 @@ def test_boxes_without_their_image_stop_the_run(folder, write):
     assert len(folder.read_boxes(skip_missing=True)) == 11
 
 
+def test_a_detector_can_be_named_before_the_task_is_known():
+    assert [member.design for member in OwnSettings.of(preset="fast", members="yolo").chosen] == ["yolo_small"]
+
+
 def test_a_classifier_s_parameter_is_refused_for_boxes():
     for parameters in ({"views": 2}, {"positive": "mass"}, {"task": "classes", "box_format": "coco"}):
         with pytest.raises(SettingsError):

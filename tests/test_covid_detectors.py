@@ -159,7 +159,7 @@ def test_frozen_features_are_mirrored_by_taking_those_of_the_mirror():
 def test_every_test_time_view_puts_its_box_back_on_the_object():
     class BrightFinder(Detector):
         def forward(self, view):
-            return torch.zeros(1, 1, 1), (masks_to_boxes(view[:, 0] > 0.5) + torch.tensor([0, 0, 1, 1]))[None] / 200
+            return torch.zeros(1, 1), (masks_to_boxes(view[:, 0] > 0.5) + torch.tensor([0, 0, 1, 1]))[None] / 200
 
     image = torch.zeros(1, 1, 1, 200, 200)
     image[..., 40:140, 10:70] = 1

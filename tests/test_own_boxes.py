@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from commands import medai, values
 from fastapi.testclient import TestClient
 from hypothesis import given
@@ -17,6 +18,7 @@ from medai_nb.app.server import create_app
 from medai_nb.demo.smears import write_demo
 from medai_nb.evaluation.detections import Detections
 from medai_nb.io.boxes import pad_boxes
+from medai_nb.models.detection.box_classifier import logits_in_boxes
 
 
 def coco_aps(truth, results):
@@ -70,6 +72,12 @@ def test_the_operating_point_and_the_froc_curve_count_by_hand():
 def test_one_region_with_two_findings_teaches_both():
     boxes = np.array([[0, 0, 0.5, 0.5, 0], [0, 0, 0.5, 0.51, 2], [0.4, 0.4, 1, 1, 1]])
     assert pad_boxes([boxes], 3)[0, :, 4:].tolist() == [[1, 0, 1], [1, 0, 1], [0, 1, 0]]
+
+
+def test_a_box_s_logits_are_the_mean_of_the_places_that_it_covers():
+    maps, boxes = torch.arange(32.0).view(1, 2, 4, 4), torch.tensor([[[0.25, 0, 1, 0.5], [0.3, 0.8, 0.35, 0.9]]])
+    expected = torch.stack([maps[0, :, :2, 1:].mean((1, 2)), maps[0, :, 3, 1]])
+    torch.testing.assert_close(logits_in_boxes([maps], boxes)[0], expected)
 
 
 @pytest.fixture(scope="module")

@@ -1,5 +1,6 @@
 """Parameters and presets of the notebook for your own data."""
 
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -50,6 +51,8 @@ class OwnSettings(Settings[ClassifierMember]):
     @classmethod
     def of(cls, **parameters: Any) -> Self:
         """Every fold is the default only for frozen classifiers, whose heads train in seconds."""
+        if _asks_for_boxes(parameters):
+            parameters = parameters | {"task": "boxes"}
         settings = super().of(**parameters)
         is_cheap = settings.task != "boxes" and all(member.frozen for member in settings.ensemble)
         if parameters.get("fold") in (None, "") and not is_cheap:
@@ -64,7 +67,15 @@ class OwnSettings(Settings[ClassifierMember]):
         super().check()
         if self.grades and (self.task not in ("auto", "ordinal") or len(set(self.grades)) < max(len(self.grades), 2)):
             raise SettingsError("grades lists two or more different labels, from the lowest up, for an ordinal task.")
-        if (self.box_format or self.unlisted) and self.task not in ("auto", "boxes"):
+        if (self.box_format or self.unlisted) and self.task != "boxes":
             raise SettingsError(f"box_format and unlisted are for boxes, and the task is {self.task}.")
         if self.task == "boxes" and (self.positive or self.metadata_columns not in (("auto",), ("none",))):
             raise SettingsError("A detector reads only the image, so it takes neither positive nor metadata_columns.")
+
+
+def _asks_for_boxes(parameters: Mapping[str, Any]) -> bool:
+    """Whether the task is left open, but a parameter makes sense only for boxes."""
+    detectors = {member.name for members in BOX_PRESETS.values() for member in members}
+    names_a_detector = not detectors.isdisjoint(re.findall(r"\w+", str(parameters.get("members"))))
+    is_open = str(parameters.get("task") or "auto").lower() == "auto"
+    return is_open and bool(names_a_detector or parameters.get("box_format") or parameters.get("unlisted"))

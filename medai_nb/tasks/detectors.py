@@ -59,7 +59,7 @@ def learner(
         train.weights, train.count = _balanced([len(data.boxes[row]) > 0 for row in job.train])
     options = {"accumulate": member.accumulate, "lr": member.lr, "wd": member.weight_decay}
     learning = model.finder if model.frozen else model
-    learn = new_learner(job, learning, Loss(model.finder.head.loss), train, valid, **options)
+    learn = new_learner(job, learning, Loss(model.finder.loss), train, valid, **options)
     learn.network, learn.spec, learn.inputs = model, spec, own
     return learn
 
@@ -157,5 +157,5 @@ def _new_detector(job: Job, spec: Spec, boxes: np.ndarray) -> Detector:
     if job.warm_start:
         job.warm_start.load_into(model)
     elif hasattr(model.finder.head, "adapt"):
-        model.finder.head.adapt(torch.from_numpy(boxes).float())
+        model.finder.head.adapt(torch.from_numpy(boxes[:, :4]).float())
     return model

@@ -45,9 +45,7 @@ def with_task_decided(settings: OwnSettings) -> OwnSettings:
         return settings
     names_metadata = settings.metadata_columns not in (("auto",), ("none",))
     is_for_whole_images = settings.label_column or settings.grades or settings.positive or names_metadata
-    if settings.box_format or settings.unlisted or (not is_for_whole_images and _holds_boxes(settings)):
-        return settings.again(task="boxes")
-    return settings
+    return settings.again(task="boxes") if not is_for_whole_images and _holds_boxes(settings) else settings
 
 
 def _holds_boxes(settings: OwnSettings) -> bool:

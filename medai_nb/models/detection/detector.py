@@ -14,6 +14,7 @@ from medai_nb.data.resize import squash
 from medai_nb.errors import SettingsError
 from medai_nb.io.boxes import iou
 from medai_nb.models.backbones import create_backbone, laid_out
+from medai_nb.models.detection.box_classifier import BoxClassifier, class_loss, logits_in_boxes
 from medai_nb.models.detection.matching import sizes
 from medai_nb.models.detection.necks import PathAggregation, TopDown, convolution
 from medai_nb.models.detection.vfnet import VarifocalHead
@@ -55,8 +56,8 @@ class Trunk(nn.Module):
         self.merged = frozen or flat
         # Halfway through a frozen transformer, features still describe texture; later ones find opacities less well.
         halfway = [max(count // 2 - 2, 0), max(count // 2 - 1, 1)]
-        if "classes" in spec:  # but only later ones know one kind of thing from another
-            halfway[1] = max(count * 3 // 4 - 1, 1)
+        if "classes" in spec:  # anyone's things may need a later block, and telling classes apart a later one still
+            halfway[1] = max(count - 2 if len(spec["classes"]) > 1 else count * 3 // 4 - 1, 1)
         self.stages = halfway if flat and frozen else 2 if self.merged else 3
         with torch.no_grad():
             self.widths = [maps.shape[1] for maps in self.eval()(torch.zeros(1, 1, image_size, image_size))]
@@ -80,7 +81,7 @@ class Finder(nn.Module):
 
     def __init__(self, inputs: Sequence[int], spec: Spec):
         super().__init__()
-        design, self.entry = DESIGNS[spec["detector"]], None
+        design, self.entry, given = DESIGNS[spec["detector"]], None, inputs
         if len(inputs) == 1:
             plain = nn.BatchNorm2d(inputs[0], affine=False), nn.Dropout2d(spec["dropout"])
             self.entry, inputs = nn.Sequential(*plain, convolution(inputs[0], design.widths[1])), design.widths[1:2]
@@ -88,13 +89,26 @@ class Finder(nn.Module):
         self.coarser = nn.ModuleList(convolution(*pair, 3, 2) for pair in pairwise(widths[len(inputs) - 1 :]))
         neck, head = (PathAggregation, YoloHead) if design.family == "yolo" else (TopDown, VarifocalHead)
         self.neck = neck(widths, design)
-        self.head: Any = head(design, len(spec.get("classes", ["opacity"])))
+        self.head: Any = head(design)
+        self.classifier = BoxClassifier(given if len(classes := spec.get("classes", ())) > 1 else (), len(classes))
 
     def forward(self, *maps: Tensor) -> tuple[Tensor, ...]:
+        """The head's outputs and then, if there are several classes, the classifier's."""
         levels = [self.entry(laid_out(maps[0]))] if self.entry else list(maps)
         for shrink in self.coarser:
             levels.append(shrink(levels[-1]))
-        return self.head(self.neck(levels))
+        return *self.head(self.neck(levels)), *(self.classifier(maps) if self.classifier else ())
+
+    def loss(self, outputs: tuple[Tensor, ...], truth: Tensor) -> Tensor:
+        own = len(outputs) - len(self.classifier)
+        finding = self.head.loss(outputs[:own], truth[..., :4])
+        return finding + class_loss(outputs[own:], truth) if self.classifier else finding
+
+    def scores(self, outputs: tuple[Tensor, ...]) -> Tensor:
+        """(b, n, classes): the head's confidence in each box, shared out among the classes."""
+        logits, boxes = outputs[:2]
+        shares = logits_in_boxes(outputs[-len(self.classifier) :], boxes).softmax(-1) if self.classifier else 1
+        return logits.sigmoid()[..., None] * shares
 
 
 class Detector(nn.Module):
@@ -121,8 +135,10 @@ class Detector(nn.Module):
         found = []
         for scale in scales:
             factors = torch.tensor([scale, abs(scale)], device=inputs.device).float().expand(len(inputs), 2)
-            logits, boxes = self(move_inputs(inputs, factors, 0 * factors))[:2]
-            found.append(torch.cat([move_boxes(boxes, 1 / factors, 0 * factors), logits.sigmoid()], dim=-1))
+            outputs = self(move_inputs(inputs, factors, 0 * factors))
+            found.append(
+                torch.cat([move_boxes(outputs[1], 1 / factors, 0 * factors), self.finder.scores(outputs)], dim=-1)
+            )
         return torch.stack(found, dim=1)
 
 

@@ -1,9 +1,4 @@
-"""What both families need in order to say which prediction answers for which true box, and how well.
-
-A true box is four corners and, where there are classes, a 0/1 column for each.
-"""
-
-import math
+"""What both families need in order to say which prediction answers for which true box, and how well."""
 
 import torch
 from torch import Tensor
@@ -22,11 +17,11 @@ def cell_centres(features: Tensor) -> Tensor:
 
 
 def sizes(boxes: Tensor) -> Tensor:
-    return boxes[..., 2:4] - boxes[..., :2]
+    return boxes[..., 2:] - boxes[..., :2]
 
 
 def centres(boxes: Tensor) -> Tensor:
-    return (boxes[..., :2] + boxes[..., 2:4]) / 2
+    return (boxes[..., :2] + boxes[..., 2:]) / 2
 
 
 def around(middles: Tensor, sides: Tensor) -> Tensor:
@@ -40,20 +35,8 @@ def best_claims(claims: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
     image as a stand-in: to pick out the positive ones, the processor would have to wait for the GPU to count them.
     """
     strongest, owner = (claims * (sizes(truth) > 0).all(-1, keepdim=True)).max(1)
-    positive, whole_image = strongest > 0, (torch.arange(truth.shape[2], device=truth.device) > 1).float()
-    owned = truth.gather(1, owner[..., None].expand(-1, -1, truth.shape[2]))
-    return positive, owned.where(positive[..., None], whole_image)
-
-
-def wanted_scores(boxes: Tensor, wanted: Tensor, positive: Tensor) -> Tensor:
-    """(images, predictions, classes): for its true box's class, the IoU that a prediction reached, and else zero."""
-    quality = (iou(boxes.detach(), wanted[..., :4]) * positive)[..., None]
-    return quality * wanted[..., 4:] if wanted.shape[2] > 4 else quality
-
-
-def background_logit(n_classes: int) -> float:
-    """What each class starts at, since nearly every prediction is background."""
-    return -4.5 - math.log(n_classes)
+    positive, whole_image = strongest > 0, torch.arange(4, device=truth.device) // 2
+    return positive, truth.gather(1, owner[..., None].expand(-1, -1, 4)).where(positive[..., None], whole_image)
 
 
 def enclosing(first: Tensor, second: Tensor) -> Tensor:

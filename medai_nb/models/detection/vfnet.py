@@ -9,15 +9,7 @@ from torch.nn import functional
 from torchvision.ops import Conv2dNormActivation
 
 from medai_nb.io.boxes import iou
-from medai_nb.models.detection.matching import (
-    around,
-    background_logit,
-    best_claims,
-    cell_centres,
-    centres,
-    generalised_iou_loss,
-    wanted_scores,
-)
+from medai_nb.models.detection.matching import around, best_claims, cell_centres, centres, generalised_iou_loss
 from medai_nb.presets.detectors import Design
 
 CANDIDATES_PER_LEVEL = 9
@@ -45,9 +37,9 @@ class StarConvolution(nn.Module):
 
 
 class VarifocalHead(nn.Module):
-    """Levels to logits (b, n, classes), refined and first boxes (b, n, 4), and each level's x, y and anchor side."""
+    """Levels to logits (b, n), refined and first boxes (b, n, 4), and each level's places: x, y and anchor side."""
 
-    def __init__(self, design: Design, n_classes: int = 1):
+    def __init__(self, design: Design):
         super().__init__()
         width = design.widths[0]
         layer = partial(Conv2dNormActivation, width, width, norm_layer=partial(nn.GroupNorm, width // 8))
@@ -57,11 +49,11 @@ class VarifocalHead(nn.Module):
         self.guess, self.refine, self.score = (
             nn.Conv2d(width, 4, 3, padding=1),
             nn.Linear(width, 4),
-            nn.Linear(width, n_classes),
+            nn.Linear(width, 1),
         )
         for output in (self.guess, self.refine, self.score):
             nn.init.normal_(output.weight, std=0.01)
-        nn.init.constant_(self.score.bias, background_logit(n_classes))
+        nn.init.constant_(self.score.bias, -4.5)  # nearly every place is background
 
     def forward(self, levels: list[Tensor]) -> tuple[Tensor, ...]:
         anchor_cells = min(8, levels[0].shape[-1] / 4)  # ATSS's eight cells would span half of a coarse map
@@ -76,14 +68,14 @@ class VarifocalHead(nn.Module):
         # The points pass back a tenth of their gradient, so that the guess stays a box rather than a pointer.
         points = star_points(places, 0.1 * first + 0.9 * first.detach())
         refined = _reaching(places, reach.detach() * _factor(self.refine(self.box_star(for_boxes, points).relu())))
-        logits = self.score(self.score_star(self.score_tower(features), points).relu()).float()
+        logits = self.score(self.score_star(self.score_tower(features), points).relu()).float()[..., 0]
         return logits, refined, first, torch.cat([places, anchors], dim=1)
 
     @staticmethod
     def loss(outputs: tuple[Tensor, ...], truth: Tensor) -> Tensor:
         logits, refined, first, *places = outputs
         positive, wanted = assign_adaptively(places, truth)
-        quality, wanted = wanted_scores(refined, wanted, positive), wanted[..., :4]
+        quality = iou(refined.detach(), wanted) * positive
         scoring = varifocal_loss(logits, quality).sum() / positive.sum().clamp(min=len(logits))
         return scoring + 1.5 * _box_loss(first, wanted, positive) + 2 * _box_loss(refined, wanted, positive)
 
@@ -97,7 +89,7 @@ def varifocal_loss(logits: Tensor, quality: Tensor) -> Tensor:
 def assign_adaptively(levels: Sequence[Tensor], truth: Tensor) -> tuple[Tensor, Tensor]:
     """ATSS: of the nine nearest anchors on each level, those inside the box whose IoU is a deviation above the mean."""
     points, anchors = torch.cat(list(levels)).split(2, dim=1)
-    overlaps = iou(truth[:, :, None, :4], around(points, anchors))
+    overlaps = iou(truth[:, :, None], around(points, anchors))
     distances = (centres(truth)[:, :, None] - points).norm(dim=-1)
     nearest, start = [], 0
     for count in map(len, levels):
@@ -109,7 +101,7 @@ def assign_adaptively(levels: Sequence[Tensor], truth: Tensor) -> tuple[Tensor, 
     # Capped at the best, or a box whose candidates are all alike would get none.
     bar = (theirs.mean(-1, keepdim=True) + theirs.std(-1, keepdim=True)).minimum(theirs.amax(-1, keepdim=True))
     claims = torch.zeros_like(overlaps).scatter(-1, candidates, theirs * (theirs >= bar - 1e-6))
-    inside = ((points > truth[:, :, None, :2]) & (points < truth[:, :, None, 2:4])).all(-1)
+    inside = ((points > truth[:, :, None, :2]) & (points < truth[:, :, None, 2:])).all(-1)
     return best_claims(claims * inside, truth)
 
 

@@ -4,17 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from medai_nb.io.boxes import area
-from medai_nb.models.detection.matching import (
-    around,
-    background_logit,
-    best_claims,
-    cell_centres,
-    centres,
-    complete_iou_loss,
-    sizes,
-    wanted_scores,
-)
+from medai_nb.io.boxes import area, iou
+from medai_nb.models.detection.matching import around, best_claims, cell_centres, centres, complete_iou_loss, sizes
 from medai_nb.presets.detectors import Design
 
 ANCHORS_PER_LEVEL = 3
@@ -23,16 +14,15 @@ LARGEST_STRETCH = 4  # an anchor answers for boxes whose sides are within this f
 
 
 class YoloHead(nn.Module):
-    """Levels to logits (b, n, classes), boxes (b, n, 4) and the n slots: the cell's x, y and side, and the anchor."""
+    """Levels to logits (b, n), boxes (b, n, 4) and the n slots: x, y and side of the cell, then the anchor's size."""
 
     anchors: Tensor
 
-    def __init__(self, design: Design, n_classes: int = 1):
+    def __init__(self, design: Design):
         super().__init__()
-        self.per_slot = 4 + n_classes
-        self.outputs = nn.ModuleList(nn.Conv2d(width, self.per_slot * ANCHORS_PER_LEVEL, 1) for width in design.widths)
+        self.outputs = nn.ModuleList(nn.Conv2d(width, 5 * ANCHORS_PER_LEVEL, 1) for width in design.widths)
         for output in self.outputs:
-            nn.init.constant_(output.get_parameter("bias").view(-1, self.per_slot)[:, 4:], background_logit(n_classes))
+            nn.init.constant_(output.get_parameter("bias")[4::5], -4.5)  # nearly every slot is background
         sides = torch.logspace(-1.2, -0.2, len(design.widths) * ANCHORS_PER_LEVEL)
         self.register_buffer("anchors", sides.view(-1, ANCHORS_PER_LEVEL, 1).repeat(1, 1, 2))
 
@@ -46,21 +36,21 @@ class YoloHead(nn.Module):
     def forward(self, levels: list[Tensor]) -> tuple[Tensor, ...]:
         raws, slots = [], []
         for features, output, anchors in zip(levels, self.outputs, self.anchors, strict=True):
-            raws.append(output(features).float().permute(0, 2, 3, 1).reshape(len(features), -1, self.per_slot))
+            raws.append(output(features).float().permute(0, 2, 3, 1).reshape(len(features), -1, 5))
             cells = cell_centres(features)
             slots.append(torch.cat([cells.repeat_interleave(len(anchors), 0), anchors.repeat(len(cells), 1)], dim=1))
         raw, slot = torch.cat(raws, dim=1), torch.cat(slots)
         middles = slot[:, :2] + (2 * raw[..., :2].sigmoid() - 1) * slot[:, 2:3]
         sides = slot[:, 3:] * (2 * raw[..., 2:4].sigmoid()) ** 2 + LEAST_SIDE
-        return raw[..., 4:], around(middles, sides), slot
+        return raw[..., 4], around(middles, sides), slot
 
     @staticmethod
     def loss(outputs: tuple[Tensor, ...], truth: Tensor) -> Tensor:
         """Complete IoU on the assigned boxes, and a log loss that teaches each slot the IoU that it reached."""
         logits, boxes, slots = outputs
         positive, wanted = assign_anchors(slots, truth)
-        quality = wanted_scores(boxes, wanted, positive)
-        placing = (complete_iou_loss(boxes, wanted[..., :4]) * positive).sum()
+        quality = iou(boxes.detach(), wanted) * positive
+        placing = (complete_iou_loss(boxes, wanted) * positive).sum()
         scoring = functional.binary_cross_entropy_with_logits(logits, quality, reduction="sum")
         return (2 * placing + scoring) / positive.sum().clamp(min=len(logits))
 
