@@ -381,7 +381,7 @@ def judge(run: Training, outputs: Mapping[int, MemberOutputs]) -> tuple[ScoredRa
     names = list(fits.final["floors"])
     ranked, verdicts = fits.ranked(chances), {}
     for places, fitted in fits.fits:
-        for place, verdict in zip(places, as_fitted([listed[place] for place in places], fitted), strict=True):
+        for place, verdict in zip(places.tolist(), as_fitted([listed[at] for at in places], fitted), strict=True):
             verdicts[place] = verdict._replace(none=ranked[place, 0], unboxed=ranked[place, 1])
     in_order = [verdicts[place] for place in range(len(listed))]
     return ScoredRadiographs(data, outputs, in_order, pd.DataFrame(ranked[:, 2:], columns=names)), fits.final

@@ -1,6 +1,7 @@
 """A run on anyone's boxes, from the folder to the commands, with pycocotools as the judge."""
 
 import json
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -102,9 +103,17 @@ def test_the_notebook_learns_both_classes_and_reports_them(run):
     assert pd.read_csv(run / "submission.csv")["id"].nunique() == 6
 
 
-def test_train_finds_the_boxes_too_and_its_own_data_give_its_own_scores(run, smears, tmp_path):
-    again = medai_nb.train(smears / "data", preset="demo", epochs=1, out_dir=tmp_path / "run", cache_dir=tmp_path)
-    assert next(iter(again.scores)) == "ap"
+def test_train_finds_the_boxes_too_and_scores_a_labelled_test_split(smears, tmp_path):
+    write_demo(tmp_path / "data" / "train", n_train=40, n_test=0, seed=2)
+    shutil.copytree(smears / "other", tmp_path / "data" / "test")
+    run = medai_nb.train(
+        tmp_path / "data", preset="demo", epochs=2, mirror=True, out_dir=tmp_path / "run", cache_dir=tmp_path
+    )
+    assert [name for name in run.scores if name.endswith("ap")] == ["test_ap", "ap"]
+    assert pd.read_csv(run.folder / "submission.csv")["id"].nunique() == 60
+
+
+def test_a_run_s_own_data_give_its_own_scores(run, smears, tmp_path):
     assert "out-of-fold" in medai("evaluate", run, smears / "data", "-o", tmp_path / "own.json")
     assert values(tmp_path / "own.json").items() <= values(run / "metrics.json").items()
 

@@ -98,21 +98,12 @@ def list_boxed(
 ) -> tuple[Listing, Listed]:
     """`classes` are those of a saved run. With `nothing_else`, only the files in `table` count."""
     everything = find_annotations(folder, settings.table, nothing_else)
-    wanted = "table" if settings.box_format in CONVENTIONS else settings.box_format
-    formats = [name for name in FORMATS if wanted in ("", name) and any(one.format == name for one in everything)]
-    if not formats:
-        kinds = FORMATS[wanted] if wanted else "COCO JSON, YOLO text, Pascal VOC, or a table with a row per box"
-        raise DataError(f"{folder} holds no boxes in {kinds}.")
     listing = list_with(folder, everything, settings, nothing_else)
-    found, *rivals = ([one for one in everything if one.format == name] for name in formats)
-    rows, convention = _read(found, listing, settings)
-    for rival in rivals:
-        if not _are_the_same(rows, _read(rival, listing, settings)[0]):
-            problem = f"{found[0].path.name} and {rival[0].path.name} hold different boxes. Choose the format to use:"
-            raise question(problem, [{"box_format": name} for name in formats])
+    found, rows, convention = _one_format(everything, listing, settings)
+    form = found[0].format
 
     split, fold_column = find_split(listing, settings.fold_column)
-    is_known, on_unlisted = _known(listing, rows, split, formats[0], settings.unlisted)
+    is_known, on_unlisted = _known(listing, rows, split, form, settings.unlisted)
     rows, classes, unknown = _with_classes(rows, settings.label_map, classes)
     is_known[unknown] = False
     images = np.flatnonzero(is_known)
@@ -123,7 +114,7 @@ def list_boxed(
     cases = cases.assign(id=_ids(own, keys), split=np.where(split == UNSPLIT_TEST, "", split)[images])
     cases = cases.assign(boxes=pd.Series(boxes), crowds=pd.Series(crowds), **key_columns(keys, len(own)))
 
-    parameters = {"task": "boxes", "box_format": convention if formats[0] == "table" else formats[0]}
+    parameters = {"task": "boxes", "box_format": convention if form == "table" else form}
     parameters |= {"label_column": settings.label_column, "unlisted": settings.unlisted}
     parameters |= {"group_column": group_parameter(keys), "fold_column": fold_column}
     ids = {name: number for one in found for name, number in one.category_ids.items()}
@@ -131,11 +122,29 @@ def list_boxed(
     about["context"] = {"category_ids": [ids.get(name, number) for number, name in enumerate(classes, 1)]}
     names = first_few((one.path.name for one in found), 3)
     each = first_few((f"{name} {count:,}" for name, count in zip(classes, counts.sum(0), strict=True)), 30)
-    notes = [*listing.notes, f"The task is boxes, from {names} ({FORMATS[formats[0]]}: {CONVENTIONS[convention]})."]
+    notes = [*listing.notes, f"The task is boxes, from {names} ({FORMATS[form]}: {CONVENTIONS[convention]})."]
     notes += [f"Boxes per class: {each}.", *on_unlisted, *_on_another_label(own)]
     notes += [f"Images whose several readers' boxes were fused: {merged:,}."] if merged else []
     notes += left_out(listing, "with a box whose class is unknown", np.isin(range(len(listing)), unknown))
     return listing, Listed(cases, about, notes, listing.warnings)
+
+
+def _one_format(
+    everything: Sequence[Annotations], listing: Listing, settings: OwnSettings
+) -> tuple[list[Annotations], pd.DataFrame, str]:
+    """The files of the format to use, and what `_read` makes of them. Downloads often hold their boxes in several."""
+    wanted = "table" if settings.box_format in CONVENTIONS else settings.box_format
+    formats = [name for name in FORMATS if wanted in ("", name) and any(one.format == name for one in everything)]
+    if not formats:
+        kinds = FORMATS[wanted] if wanted else "COCO JSON, YOLO text, Pascal VOC, or a table with a row per box"
+        raise DataError(f"{listing.folder} holds no boxes in {kinds}.")
+    found, *rivals = ([one for one in everything if one.format == name] for name in formats)
+    rows, convention = _read(found, listing, settings)
+    for rival in rivals:
+        if not _are_the_same(rows, _read(rival, listing, settings)[0]):
+            problem = f"{found[0].path.name} and {rival[0].path.name} hold different boxes. Choose the format to use:"
+            raise question(problem, [{"box_format": name} for name in formats])
+    return found, rows, convention
 
 
 def _read(found: Sequence[Annotations], listing: Listing, settings: OwnSettings) -> tuple[pd.DataFrame, str]:
