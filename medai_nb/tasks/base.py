@@ -191,7 +191,7 @@ class Task(KeyedByUse, ABC):
 
     def as_coco(self, ensemble: Ensemble, answers: Iterator[pd.DataFrame], inputs: Any) -> list[dict[str, Any]]:
         """The answers for these inputs in COCO's format for results."""
-        raise SettingsError("Only a run of your own boxes writes COCO JSON. Give a .csv, .tsv or .xlsx file.")
+        raise SettingsError("Only a run of your own boxes writes JSON. This output must end in .csv, .tsv or .xlsx.")
 
     @abstractmethod
     def find_test(self, ensemble: Ensemble, folder: Path | None, inputs: Sequence[Path], settings: Any) -> Any:
