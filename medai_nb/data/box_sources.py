@@ -12,7 +12,7 @@ import pandas as pd
 
 from medai_nb.data.file_index import NO_SUCH_FILE, describe_faults
 from medai_nb.data.inventory import MOST_TABLES_TOGETHER
-from medai_nb.data.joining import holds_pixels, is_our_answers, is_submission, list_folder
+from medai_nb.data.joining import holds_pixels, is_our_answers, is_submission, list_folder, named_files
 from medai_nb.data.listing import Listing
 from medai_nb.data.patients import entity_of
 from medai_nb.data.splits import is_split_heading, role_of_table
@@ -37,7 +37,7 @@ _SIZE_HEADINGS = {
 
 def find_annotations(folder: Path, named: Sequence[str] = (), nothing_else: bool = False) -> list[Annotations]:
     """In every format. `named` files take the place of the others for their split or, with `nothing_else`, of all."""
-    chosen = [folder / name if (folder / name).exists() else Path(name).expanduser() for name in named]
+    chosen = named_files(folder, named)
     files = [] if nothing_else else list(walk_files(folder, is_run))
     if chosen:
         taken = {"", "train", *map(role_of_table, chosen)}
@@ -99,9 +99,11 @@ def placed_rows(found: Sequence[Annotations], listing: Listing, settings: Settin
         by_stem[folded(without_extension(file.rpartition("/")[2]))].append(place)
     parts = []
     for number, one in enumerate(found):
-        rows = _described(one, listing, settings) if one.format == "table" else one.rows
+        rows = one.rows
         if one.images:
             places, faults = _places_in_table(one.images, listing)
+            if one.format == "table":
+                rows = _described(one.images, rows, places, listing, settings)
             rows = rows.assign(image=places[rows["image"]])
         else:
             own = {file: _nearest(file, by_stem[_stem(file)], listing) for file in rows["image"].unique()}
@@ -111,7 +113,7 @@ def placed_rows(found: Sequence[Annotations], listing: Listing, settings: Settin
             listing.notes.append(f"Boxes of {one.path.name} without an image are left out.")
         elif faults:
             reject([str(question(f"{faults} To go on without them:", [{"skip_missing": "true"}]))])
-        parts.append(rows.assign(reader=f"{number} " + rows["reader"], source=number)[rows["image"] >= 0])
+        parts.append(rows.assign(reader=f"{number} " + rows["reader"])[rows["image"] >= 0])
     return pd.concat(parts, ignore_index=True)
 
 
@@ -138,18 +140,17 @@ def _nearest(file: Path, namesakes: list[int], listing: Listing) -> int:
     return namesakes[nearest[0]]
 
 
-def _described(one: Annotations, listing: Listing, settings: Settings) -> pd.DataFrame:
+def _described(
+    table: Table, rows: pd.DataFrame, places: np.ndarray, listing: Listing, settings: Settings
+) -> pd.DataFrame:
     """A table's rows with their class and reader, and the size of the image that the boxes were drawn on."""
-    assert one.images
-    table, rows = one.images, one.rows.copy()
-    numbers = number_columns(table)[0]
+    rows, numbers = rows.copy(), number_columns(table)[0]
     if label := _class_column(replace(table, frame=table.frame[rows["first"].notna().to_numpy()]), listing, settings):
         rows["label"] = table.frame[label].to_numpy()
     else:
         rows["label"] = "object"
     if reader := next((name for name in table.frame if _READER.fullmatch(plain(name))), None):
         rows["reader"] = table.frame[reader].to_numpy()
-    places = _places_in_table(table, listing)[0]
     for side, names in _SIZE_HEADINGS.items():
         if column := listing.find(*(name for name in names if plain(name) not in map(plain, numbers))):
             rows[side] = column.table.numbers(column.name, allow_empty=True)[places]

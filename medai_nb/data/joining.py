@@ -43,7 +43,7 @@ def list_folder(
     that the caller has `read` are passed over, and `more_tables` are what it has made of them.
     """
     found = take_inventory(folder, lambda below: only_test and role_of_folder(below.name) in ("train", "val"), read)
-    named = [folder / name if (folder / name).exists() else Path(name).expanduser() for name in tables]
+    named = named_files(folder, tables)
     others = [file for file in found.tables if not any(map(file.samefile, filter(Path.exists, named)))]
     others = [file for file in others if not only_test or role_of_table(file) not in ("train", "val")]
     roles, folders = _folders(folder, found.images)
@@ -61,6 +61,11 @@ def list_folder(
         headings = pd.DataFrame(columns=list(dict.fromkeys(name for table in own for name in table.frame)))
         Table(own[0].path if own else folder, headings).column(id_column, parameter="id_column")
     return listing.only(listing.images["typed"].to_numpy() != "") if nothing_else else listing
+
+
+def named_files(folder: Path, names: Sequence[str]) -> list[Path]:
+    """Each is in the folder, or else where its own path says."""
+    return [folder / name if (folder / name).exists() else Path(name).expanduser() for name in names]
 
 
 def join_other_tables(listing: Listing, used: Sequence[Path]) -> Listing:

@@ -14,6 +14,7 @@ from medai_nb.errors import DataError, first_few, question
 
 ROLES = ("", "train", "val", "test")  # where two sources differ, the later one holds
 UNSPLIT_TEST = "test, but pooled"  # with fold_column = none: it trains if it has a label, and is still predicted
+TEST_PARTS = ("test", UNSPLIT_TEST)
 _NO_SPLIT = {"fold_column": "none"}
 _ROLE_OF = {
     **dict.fromkeys(("train", "training", "trn", "trainset", "trainval"), "train"),

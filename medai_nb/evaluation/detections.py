@@ -16,7 +16,7 @@ MOST_PER_CLASS = 100  # of an image's boxes; COCO scores no more
 NO_BOX, IN_A_CROWD = -1, -2
 
 
-def match(truth: np.ndarray, found: np.ndarray, crowds: np.ndarray | None = None) -> np.ndarray:
+def match(truth: np.ndarray, found: np.ndarray, crowds: np.ndarray) -> np.ndarray:
     """For each of an image's found boxes, the number of the true box that it hits, or NO_BOX, or IN_A_CROWD.
 
     True boxes are rows of four corners and a class, and found ones have a confidence before the class. From the surest
@@ -29,10 +29,9 @@ def match(truth: np.ndarray, found: np.ndarray, crowds: np.ndarray | None = None
         if overlaps[place].max() >= MATCHING_IOU:
             matches[place] = overlaps[place].argmax()
             overlaps[:, matches[place]] = 0
-    if crowds is not None:
-        inside = shared_area(found[:, None, :4], crowds[:, :4]) / area(found)[:, None].clip(1e-12)
-        is_excused = ((inside >= MATCHING_IOU) & (found[:, 5:] == crowds[:, 4])).any(1)
-        matches[(matches == NO_BOX) & is_excused] = IN_A_CROWD
+    inside = shared_area(found[:, None, :4], crowds[:, :4]) / area(found)[:, None].clip(1e-12)
+    is_excused = ((inside >= MATCHING_IOU) & (found[:, 5:] == crowds[:, 4])).any(1)
+    matches[(matches == NO_BOX) & is_excused] = IN_A_CROWD
     return matches
 
 

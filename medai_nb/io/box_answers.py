@@ -10,10 +10,10 @@ import pandas as pd
 
 from medai_nb.errors import DataError
 from medai_nb.io.annotations import read_coco
+from medai_nb.io.boxes import NONE
 from medai_nb.io.paths import list_entries, without_extension
 
 CORNERS = ["xmin", "ymin", "xmax", "ymax"]
-NO_BOX = "none"
 
 
 def box_table(
@@ -27,7 +27,7 @@ def box_table(
     boxes = np.concatenate([own if len(own) else [[*[np.nan] * 5, -1]] for own in found])
     places = np.repeat(range(len(found)), [max(len(own), 1) for own in found])
     rows = images.iloc[places]
-    table = rows[["id"]].assign(prediction=np.array([*classes, NO_BOX], object)[boxes[:, 5].astype(int)])
+    table = rows[["id"]].assign(prediction=np.array([*classes, NONE], object)[boxes[:, 5].astype(int)])
     table["confidence"] = boxes[:, 4].round(6)
     table[CORNERS] = (boxes[:, :4] * np.tile(rows[["width", "height"]].to_numpy(float), 2)).round(2)
     return table.assign(flag=boxes[:, 4] > np.broadcast_to(least, len(found))[places])

@@ -52,9 +52,10 @@ def show_found(data: BoxedImages, rows: Sequence[int], flagged: Mapping[int, np.
 def plot_froc(judged: Detections, scores: Mapping[str, Score]) -> "Picture":
     plot = picture(size=(6, 3.6))
     axis, alarms = plot.axes[0], scores["false_alarms_per_image"].value
-    axis.step(*judged.froc(), where="post")
+    curve = judged.froc()
+    axis.step(*curve, where="post")
     axis.plot(alarms, scores["sensitivity"].value, "o", label="the flag")
-    right = min(max(1, 4 * alarms), max(judged.froc()[0][-1], 0.1))
+    right = min(max(1, 4 * alarms), max(curve[0][-1], 0.1))
     axis.set(xlabel="false alarms per image", ylabel="share of the true boxes found", ylim=(0, 1.02))
     axis.set_xlim(-0.02 * right, right)
     axis.legend(frameon=False, loc="lower right")
@@ -65,12 +66,13 @@ def detection_sections(
     data: BoxedImages,
     rows: np.ndarray,
     found: Sequence[np.ndarray],
+    judged: Detections,
     flags: np.ndarray,
     scores: Mapping[str, Score],
     members: Sequence[SavedMember],
 ) -> list[Section]:
-    """`found` has each of the rows' boxes, and `flags` one entry for each of those."""
-    judged, groups = Detections.on(data, rows, found), data.cases["group"].to_numpy()[rows]
+    """`found` has each of the rows' boxes, and `judged` and `flags` one entry for each of those."""
+    groups = data.cases["group"].to_numpy()[rows]
     by_image = np.split(flags, np.cumsum(list(map(len, found)))[:-1])
     flagged = {row: boxes[own] for row, boxes, own in zip(rows, found, by_image, strict=True)}
     per_class = {

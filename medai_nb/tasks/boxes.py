@@ -17,7 +17,7 @@ from medai_nb.evaluation.cross_fit import CrossFit
 from medai_nb.evaluation.detections import Detections
 from medai_nb.evaluation.intervals import Metric, Score, estimate
 from medai_nb.io.box_answers import box_table, coco_ids, coco_results, table_boxes
-from medai_nb.io.boxes import parse_classed
+from medai_nb.io.boxes import NONE, parse_classed
 from medai_nb.io.images import image_size
 from medai_nb.io.levels import levels_of
 from medai_nb.io.uploads import Inputs, find_images
@@ -26,7 +26,7 @@ from medai_nb.report.detection_report import detection_sections
 from medai_nb.report.page import Results
 from medai_nb.tasks.base import Ensemble, Fitted, Training
 from medai_nb.tasks.detection import AtEachSize, DetectionTask, frame_sizes, read_at_each_size
-from medai_nb.tasks.image_files import in_parts
+from medai_nb.tasks.image_files import in_parts, infer_the_rest
 
 if TYPE_CHECKING:
     from medai_nb.training.jobs import Job
@@ -86,15 +86,17 @@ class BoxTask(DetectionTask):
             least[places] = fitted["flag_above"]
         answers = box_table(cases, found, data.classes, least)
         found, flags = table_boxes(cases, answers, data.classes)
-        scores = _scores(data, rows, found, flags)
-        sections = detection_sections(data, rows, found, flags, scores, members)
+        delivered = Detections.on(data, rows, found)
+        scores = _scores(data, rows, delivered, flags)
+        sections = detection_sections(data, rows, found, delivered, flags, scores, members)
         answers.insert(1, "fold", run.fold_of[answers.index])
         return Results(answers, scores, sections, fits.final)
 
     def scores(
         self, ensemble: Ensemble, data: BoxedImages, rows: np.ndarray, answers: pd.DataFrame
     ) -> dict[str, Score]:
-        return _scores(data, rows, *table_boxes(data.cases.iloc[rows], answers, data.classes))
+        found, flags = table_boxes(data.cases.iloc[rows], answers, data.classes)
+        return _scores(data, rows, Detections.on(data, rows, found), flags)
 
     def recalibrate(
         self, ensemble: Ensemble, data: BoxedImages, rows: np.ndarray, outputs: pd.DataFrame
@@ -148,18 +150,14 @@ class BoxTask(DetectionTask):
         flagged = answers["prediction"][answers["flag"]]
         boxes = answers.dropna(subset="confidence").drop(columns=["id", "note"], errors="ignore")
         about = answers.filter(["id", "note"]).iloc[0].to_dict()
-        return about | {"prediction": "|".join(flagged.unique()) or "none", "boxes": boxes.to_dict("records")}
+        return about | {"prediction": "|".join(flagged.unique()) or NONE, "boxes": boxes.to_dict("records")}
 
     def find_test(self, ensemble: Ensemble, folder: Path | None, inputs: Sequence[Path], settings: Any) -> TestImages:
         test = list_test(folder, settings) if folder else None
         return test or TestImages(pd.DataFrame(dict(zip(("id", "path"), find_images(inputs), strict=True))))
 
     def submit(self, ensemble: Ensemble, test: TestImages, known: pd.DataFrame, **options: Any) -> pd.DataFrame:
-        cases, parts = test.images[["id", "path"]], []
-        if len(known):
-            parts.append(cases.join(known.drop(columns="id").set_index("path"), on="path", how="inner"))
-            cases = cases.drop(parts[0].index)
-        return self.answers(ensemble, pd.concat([*filter(len, parts), *self.infer(ensemble, cases)]).sort_index())
+        return self.answers(ensemble, infer_the_rest(partial(self.infer, ensemble), test.images, known))
 
 
 def _out_of_fold(members: Sequence[SavedMember], data: BoxedImages) -> dict[int, list[np.ndarray]]:
@@ -171,8 +169,7 @@ def _out_of_fold(members: Sequence[SavedMember], data: BoxedImages) -> dict[int,
     return dict(sorted(said.items()))
 
 
-def _scores(data: BoxedImages, rows: np.ndarray, found: Found, flags: np.ndarray) -> dict[str, Score]:
-    judged = Detections.on(data, rows, found)
+def _scores(data: BoxedImages, rows: np.ndarray, judged: Detections, flags: np.ndarray) -> dict[str, Score]:
     measures: dict[str, Metric] = {"ap": judged.mean_ap(), **judged.at(flags)}
     if len(data.classes) > 1:
         measures |= {f"ap_{name}": judged.class_ap(label) for label, name in enumerate(data.classes)}

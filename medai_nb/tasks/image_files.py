@@ -7,6 +7,8 @@ from operator import call
 from pathlib import Path
 from typing import Any, TypeVar
 
+import pandas as pd
+
 from medai_nb import distributed
 from medai_nb.data.decoding import read_resized, readable
 from medai_nb.data.resize import squash
@@ -26,6 +28,17 @@ def in_parts(work: Callable[[list[Any], slice], Result], readers: Sequence[Calla
     images = thread_map(call, (read for rows in own for read in readers[rows]))
     results = (work(list(islice(images, len(readers[rows]))), rows) for rows in own)
     yield from progress(distributed.merge_shards(results, len(parts)), "predicting", len(parts))
+
+
+def infer_the_rest(
+    infer: Callable[[pd.DataFrame], Iterator[pd.DataFrame]], cases: pd.DataFrame, known: pd.DataFrame
+) -> pd.DataFrame:
+    """The outputs for all the cases, in order. Those for the files that `known` has are not computed again."""
+    parts = []
+    if len(known):
+        parts.append(cases[["id", "path"]].join(known.drop(columns="id").set_index("path"), on="path", how="inner"))
+        cases = cases.drop(parts[0].index)
+    return pd.concat([*filter(len, parts), *infer(cases)]).sort_index()
 
 
 def readable_images(inputs: Sequence[Path]) -> dict[str, Path]:

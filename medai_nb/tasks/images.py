@@ -33,7 +33,7 @@ from medai_nb.models.saved import SavedMember
 from medai_nb.presets.your_data import OwnSettings
 from medai_nb.tasks.base import Ensemble, Fitted, Task
 from medai_nb.tasks.classifier import ImageClassifier
-from medai_nb.tasks.image_files import in_parts, readable_images
+from medai_nb.tasks.image_files import in_parts, infer_the_rest, readable_images
 
 
 class ImageTask(ImageClassifier, Task):
@@ -233,11 +233,7 @@ class ImageTask(ImageClassifier, Task):
         if "metadata" in options:
             metadata = rows_for(ids, options["metadata"], list(self.metadata_fields(ensemble)))
         cases = self._cases(ensemble, ids, files, metadata, may_be_black=True)  # a submission needs every row
-        parts = []
-        if len(known):
-            parts.append(cases[["id", "path"]].join(known.drop(columns="id").set_index("path"), on="path", how="inner"))
-            cases = cases.drop(parts[0].index)
-        outputs = pd.concat([*filter(len, parts), *self.infer(ensemble, cases)]).sort_index()
+        outputs = infer_the_rest(partial(self.infer, ensemble), cases, known)
         return self.submission(self.answers(ensemble, outputs), ensemble.fitted)
 
     def classifiers(self, ensemble: Ensemble) -> tuple["ImageTask", Ensemble]:

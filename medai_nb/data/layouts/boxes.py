@@ -24,7 +24,7 @@ from medai_nb.data.listing import Column, Listing
 from medai_nb.data.patients import find_keys, group_parameter
 from medai_nb.data.radiographs import describe
 from medai_nb.data.resize import squash
-from medai_nb.data.splits import UNSPLIT_TEST, find_split
+from medai_nb.data.splits import TEST_PARTS, UNSPLIT_TEST, find_split
 from medai_nb.data.words import plain
 from medai_nb.errors import DataError, first_few, question
 from medai_nb.io.annotations import CONVENTIONS, NUMBERS, Annotations, as_corners
@@ -82,7 +82,7 @@ def read_boxed(folder: Path, settings: OwnSettings) -> BoxedImages:
     """The folder's labelled images, checked, cached and split, with those that a submission must answer for."""
     listing, listed = list_boxed(folder, settings)
     data = for_training(assemble_boxed(listed, settings.cache_size, settings), settings)
-    is_test = np.isin(find_split(listing, settings.fold_column)[0], ["test", UNSPLIT_TEST])
+    is_test = np.isin(find_split(listing, settings.fold_column)[0], TEST_PARTS)
     test = images_to_submit(listing, is_test, settings)
     return replace(data, to_submit=test and checked(test, settings, squash))
 
@@ -198,7 +198,7 @@ def _known(
             [{"unlisted": "empty"}, {"unlisted": "leave_out"}],
         )
     is_known = is_listed | (is_open & (unlisted == "empty"))
-    notes = left_out(listing, "without labels", ~is_known & ~np.isin(split, ["test", UNSPLIT_TEST]))
+    notes = left_out(listing, "without labels", ~is_known & ~np.isin(split, TEST_PARTS))
     if names and unlisted == "empty":
         notes.append(f"Images that no file of boxes lists, taken as empty: {len(names):,} ({first_few(names, 3)}).")
     return is_known, notes

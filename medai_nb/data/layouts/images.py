@@ -20,7 +20,7 @@ from medai_nb.data.listing import Column, Listing
 from medai_nb.data.metadata import PREFIX, kind_of, kinds_of, read_field
 from medai_nb.data.patients import entity_of, find_keys, group_parameter
 from medai_nb.data.resize import Resize
-from medai_nb.data.splits import UNSPLIT_TEST, find_split, role_of_folder
+from medai_nb.data.splits import TEST_PARTS, UNSPLIT_TEST, find_split, role_of_folder
 from medai_nb.data.words import plain
 from medai_nb.errors import DataError, first_few, question, reject, suggest
 from medai_nb.io.paths import without_extension
@@ -41,7 +41,7 @@ def read_images(folder: Path, settings: Settings, resize: Resize, layout: Layout
 def list_labelled(listing: Listing, settings: Settings, layout: Layout, scored: bool = True) -> Listed:
     """Decide what the listing's columns mean. The rows' index is their place in it."""
     split, fold_column = find_split(listing, settings.fold_column)
-    is_test = np.isin(split, ["test", UNSPLIT_TEST])
+    is_test = np.isin(split, TEST_PARTS)
     columns, on_rivals = _label_columns(listing, ~is_test, settings, layout)
     on_missing = name_missing_files(listing, columns, settings)
     is_listed = np.any([column.listed for column in columns], axis=0)

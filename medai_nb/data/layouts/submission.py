@@ -14,7 +14,7 @@ from medai_nb.data.joining import is_submission, list_folder
 from medai_nb.data.listing import Listing
 from medai_nb.data.patients import find_keys
 from medai_nb.data.resize import Resize
-from medai_nb.data.splits import UNSPLIT_TEST, find_split
+from medai_nb.data.splits import TEST_PARTS, find_split
 from medai_nb.errors import reject
 from medai_nb.fingerprints import fingerprint
 from medai_nb.parameters import Settings
@@ -36,7 +36,7 @@ def list_test(folder: Path, settings: Settings) -> TestImages | None:
     """In the order of test.csv or a sample submission, or else by file name."""
     listing = list_folder(folder, only_test=True)
     is_usable = settings.fold_column.lower() == "none" or listing.find(settings.fold_column)
-    is_test = np.isin(find_split(listing, settings.fold_column if is_usable else "")[0], ["test", UNSPLIT_TEST])
+    is_test = np.isin(find_split(listing, settings.fold_column if is_usable else "")[0], TEST_PARTS)
     return images_to_submit(listing, is_test, settings)
 
 
